@@ -1,0 +1,63 @@
+package change
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Class is what the engine does about an error. Sources and sinks sort their own errors, by code.
+type Class int
+
+// The classes.
+const (
+	Permanent Class = iota // fail, naming the fix
+	Transient              // retry with backoff
+	RateLimit              // defer
+)
+
+// Error is an error with its class. Its text is shown and saved, so it holds no password and no row value, and a
+// permanent one ends with the fix.
+type Error struct {
+	Class Class
+	// Local is true if only the table at hand is affected. Only local errors can detach a table, so an outage
+	// must not be marked local.
+	Local bool
+	Err   error
+}
+
+func (e *Error) Error() string { return e.Err.Error() }
+func (e *Error) Unwrap() error { return e.Err }
+
+// TableErrorf returns a permanent error of one table.
+func TableErrorf(format string, args ...any) error {
+	return &Error{Local: true, Err: fmt.Errorf(format, args...)}
+}
+
+// Classify returns the class and reach of err. One that nobody classified is permanent and stops the pipeline.
+func Classify(err error) (class Class, local bool) {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Class, e.Local
+	}
+	return Permanent, false
+}
+
+// Errors that no retry mends, to be wrapped with the particulars. The engine adds the command that recovers.
+var (
+	// ErrHistoryLost says that the log cannot be followed from the checkpoint without a gap.
+	ErrHistoryLost = errors.New("the source's history is lost")
+	// ErrTableChanged says that a table, in the source or the sink, is gone or no longer has the recorded shape.
+	ErrTableChanged = errors.New("the table has changed")
+)
+
+// Problem is one finding of a check.
+type Problem struct {
+	// Table is the ID of the table concerned, or empty.
+	Table string `json:"table,omitempty"`
+	// Warning is true if replication can go ahead.
+	Warning bool   `json:"warning"`
+	Message string `json:"message"`
+	// Fix says in words what to do, where SQL does not say it all.
+	Fix string `json:"fix,omitempty"`
+	// SQL holds the statements that mend it on the server concerned, each ending in a semicolon.
+	SQL string `json:"sql,omitempty"`
+}

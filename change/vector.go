@@ -1,0 +1,116 @@
+package change
+
+// State says whether a value is there, and if not, why.
+type State uint8
+
+// The states of a value.
+const (
+	Present   State = iota
+	Null            // SQL NULL
+	Absent          // not sent, as with the other columns of a delete that names only its key
+	Unchanged       // left out of an update because it is large and stayed the same; never reaches a sink
+)
+
+// Vector is one column of a batch. Every value takes its place, whatever its state: a fixed-width one that is not
+// Present is zeros, and any other is empty.
+//
+// To add a value, append its bytes to Data (or its elements to Elems) and call Push.
+type Vector struct {
+	States []State
+	// Data holds the values end to end. An array leaves it empty.
+	Data []byte
+	// Ends holds where each value ends, in Data or among Elems. A fixed-width type leaves it empty.
+	Ends []int
+	// Elems holds the elements of an array type, and is otherwise nil.
+	Elems *Vector
+
+	width int
+}
+
+// NewVector returns an empty vector of type t.
+func NewVector(t Type) Vector {
+	v := Vector{width: t.Width()}
+	if t.Array {
+		t.Array = false
+		v.Elems = &Vector{width: t.Width()}
+	}
+	return v
+}
+
+// Len returns the number of values.
+func (v *Vector) Len() int { return len(v.States) }
+
+// Push ends the value that was just appended to Data or Elems.
+func (v *Vector) Push() { v.end(Present) }
+
+// PushMissing adds a value that is Null, Absent or Unchanged.
+func (v *Vector) PushMissing(s State) {
+	v.Data = append(v.Data, make([]byte, v.width)...)
+	v.end(s)
+}
+
+func (v *Vector) end(s State) {
+	v.States = append(v.States, s)
+	if v.Elems != nil {
+		v.Ends = append(v.Ends, v.Elems.Len())
+	} else if v.width == 0 {
+		v.Ends = append(v.Ends, len(v.Data))
+	}
+}
+
+// Span returns the bounds of value i: in Elems for an array, else in Data.
+func (v *Vector) Span(i int) (start, end int) { return v.start(i), v.start(i + 1) }
+
+func (v *Vector) start(i int) int {
+	if v.width > 0 || i == 0 {
+		return i * v.width
+	}
+	return v.Ends[i-1]
+}
+
+// Value returns the bytes of value i, which is not an array. They are valid until the vector is reset.
+func (v *Vector) Value(i int) []byte {
+	start, end := v.Span(i)
+	return v.Data[start:end]
+}
+
+// PushFrom adds value i of src, which has the same type.
+func (v *Vector) PushFrom(src *Vector, i int) {
+	if v.Elems == nil {
+		v.Data = append(v.Data, src.Value(i)...)
+	} else {
+		for e, end := src.Span(i); e < end; e++ {
+			v.Elems.PushFrom(src.Elems, e)
+		}
+	}
+	v.end(src.States[i])
+}
+
+// Cut keeps the first n values, and drops any bytes appended after them.
+func (v *Vector) Cut(n int) {
+	if v.Elems != nil {
+		v.Elems.Cut(v.start(n))
+	} else {
+		v.Data = v.Data[:v.start(n)]
+	}
+	if v.width == 0 {
+		v.Ends = v.Ends[:n]
+	}
+	v.States = v.States[:n]
+}
+
+func (v *Vector) reset() {
+	v.States, v.Data, v.Ends = recycle(v.States), recycle(v.Data), recycle(v.Ends)
+	if v.Elems != nil {
+		v.Elems.reset()
+	}
+}
+
+// recycle empties s, and lets go of memory that its last use did not need. Otherwise each of many tables would
+// keep the buffers of its own busiest moment.
+func recycle[T any](s []T) []T {
+	if cap(s) > 4*len(s)+64 {
+		return nil
+	}
+	return s[:0]
+}

@@ -1,0 +1,60 @@
+// Package sink is the contract between the engine and a destination.
+//
+// Errors are classified as change.Error describes. No method retries: the engine does.
+package sink
+
+import (
+	"context"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/lsn"
+)
+
+// Sink is one destination. Making one does no I/O, and its methods may be called concurrently.
+type Sink interface {
+	// Shape returns a copy of t.Table as the sink wants its batches under t.Options, or says what is wrong with
+	// the options. It does no I/O. The other methods are given tables that it shaped.
+	Shape(t Table) (*change.Table, error)
+	// Check lists all that stands in the way of writing these tables, and changes nothing.
+	Check(ctx context.Context, tables []Table) ([]change.Problem, error)
+	// Epoch returns the highest epoch among the versions that the destination holds, or 0.
+	Epoch(ctx context.Context) (uint16, error)
+	// Create readies a table's destination for a load: it makes it, or fits one that it owns to the new shape.
+	Create(ctx context.Context, t Table) error
+	// Confirm returns change.ErrTableChanged unless the destination is as Create left it.
+	Confirm(ctx context.Context, t Table) error
+	// Write stores whole rows, in the batch's order, and returns once they are durable. It does not change the
+	// batch or keep it. After an error any part may have landed, or may still land; writing the same rows again
+	// is harmless.
+	//
+	// Now is the time on the source's clock. Adjusted counts the values stored by a documented rule, not exactly.
+	Write(ctx context.Context, t Table, b *change.Batch, now time.Time) (adjusted int64, err error)
+	// Sweep removes every row with a version below line, and returns when readers no longer see them. It is
+	// cheap when there are none. Writes of rows at or above the line may go on meanwhile.
+	Sweep(ctx context.Context, t Table, line lsn.Version) error
+	// Close ends every connection.
+	Close() error
+}
+
+// Table is a source table on its way into a sink.
+type Table struct {
+	*change.Table
+	Options
+	// Owner names the pipeline and its source. A sink records it, and refuses a destination that has no owner, or
+	// has another one unless neither pipeline sweeps it.
+	Owner string
+}
+
+// Options are the user's choices for one table.
+type Options struct {
+	Rename string `json:"rename,omitempty"`
+	// Append keeps every change as a row of its own.
+	Append bool `json:"append,omitempty"`
+	// Sweep is true if rows that the source lacks may be removed without a logged delete. Never with Append.
+	Sweep bool `json:"sweep,omitempty"`
+	// Types maps column names to types in the sink's own words.
+	Types       map[string]string `json:"types,omitempty"`
+	OrderBy     []string          `json:"order_by,omitempty"`
+	PartitionBy string            `json:"partition_by,omitempty"`
+}

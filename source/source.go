@@ -1,0 +1,174 @@
+// Package source is the contract between the engine and a database that it reads.
+//
+// Errors are classified as change.Error describes. No method retries: the engine does. Positions that a Source
+// returns have epoch 0, since the engine owns the epoch; a Log stamps the epoch that it was started with.
+package source
+
+import (
+	"context"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/lsn"
+)
+
+// Source is one database. Making one does no I/O, and its methods may be called concurrently.
+type Source interface {
+	Catalog
+	Capture
+	Reader
+	// Close ends every connection.
+	Close() error
+}
+
+// Catalog describes the database. It changes nothing there.
+type Catalog interface {
+	// Identify returns text that tells this database from any other, and stays the same when it fails over.
+	Identify(ctx context.Context) (string, error)
+	// Tables describes every table that holds users' rows, ordered by ID. Partitions count as their root.
+	Tables(ctx context.Context) ([]Found, error)
+	// Check lists all that stands in the way of loading and following these tables: settings, privileges, and
+	// old values that the log would lack. Memo is as for Capture.
+	Check(ctx context.Context, memo string, tables []*change.Table) ([]change.Problem, error)
+	// Inspect compares each table's fingerprint with the catalog, and returns one Drift a table. It is polled.
+	Inspect(ctx context.Context, tables []*change.Table) ([]Drift, error)
+	// ParsePosition reads a position in the server's notation.
+	ParsePosition(text string) (lsn.Position, error)
+}
+
+// Found is a table as the catalog has it now.
+type Found struct {
+	Table *change.Table
+	// Rows and Bytes are the server's estimates.
+	Rows, Bytes int64
+	// Unfit, if set, is why the table cannot be replicated at all, such as having no key.
+	Unfit *change.Problem
+	// Notes are warnings that hold if the table is replicated, such as a column that the log does not carry.
+	Notes []change.Problem
+}
+
+// Drift is how a table has changed without row events.
+type Drift struct {
+	Verdict Verdict
+	// Reason says what changed, unless the verdict is Same.
+	Reason string
+	// Fingerprint is the one to keep from now on, unless the verdict is Reshaped.
+	Fingerprint string
+}
+
+// Verdict says what a Drift calls for.
+type Verdict int
+
+// The verdicts.
+const (
+	Same     Verdict = iota // nothing changed that touches rows
+	Stale                   // the shape is the same, but rows may have changed unseen: reload
+	Reshaped                // the columns, key or name changed, or the table is gone
+)
+
+// Capture manages and reads the log.
+//
+// A memo is the source's own note of what it set up and on which server. The engine saves it unread, and passes
+// it back. It is empty until Start first saves one.
+type Capture interface {
+	// Start sets up capture of the tables and returns the offset to follow from. It saves the memo before it makes
+	// anything, so it can be repeated after a crash, and on failure removes what it made. Finding what an earlier
+	// pipeline made, with no memo for it, is change.ErrHistoryLost unless s.Renew.
+	Start(ctx context.Context, s Setup) (lsn.Offset, error)
+	// Include makes the log carry a table, and returns the fingerprint to keep from now on.
+	// It also accepts a table that the log already carries.
+	Include(ctx context.Context, memo string, t *change.Table) (fingerprint string, err error)
+	// Exclude stops the log carrying a table, where rowtide is the one that decides that.
+	Exclude(ctx context.Context, memo string, t *change.Table) error
+	// Status looks at the log without writing to it. It is polled, and returns change.ErrHistoryLost if the log
+	// cannot be followed from the checkpoint that the function returns. That is called after the server has
+	// answered, so an acknowledgement sent meanwhile is no false alarm.
+	Status(ctx context.Context, memo string, checkpoint func() lsn.Position) (Status, error)
+	// Mark returns an offset above every commit so far, which a Log will reach even if nothing more is written.
+	Mark(ctx context.Context) (lsn.Offset, error)
+	// Follow reads the log from a checkpoint, once it has made sure that nothing after it is lost. Canceling ctx
+	// makes Next return, but leaves Acknowledge and Close working.
+	Follow(ctx context.Context, memo string, from lsn.Offset, tables []Followed) (Log, error)
+	// Release removes what Start made and nothing else, so that the source retains no log for the pipeline.
+	// It returns a line for each thing that it removed or left to its administrator.
+	Release(ctx context.Context, memo string) ([]string, error)
+}
+
+// Setup is the argument of Start.
+type Setup struct {
+	Tables []*change.Table
+	Memo   string
+	// Save makes a new memo durable.
+	Save func(memo string) error
+	// At, if set, is where to start, in the server's notation: the user takes over from another tool, and nothing
+	// will be loaded. Otherwise the log starts now or earlier.
+	At string
+	// Renew says that everything will be reloaded, so what is left of an earlier start may be replaced.
+	Renew bool
+}
+
+// Status is how the log stands.
+type Status struct {
+	// End is the end of the log, with the time on the source's clock. All that committed before that time lies
+	// below it.
+	End lsn.Offset
+	// Retained is how many bytes of log the source keeps for this pipeline.
+	Retained int64
+}
+
+// Followed is a table that a Log decodes.
+type Followed struct {
+	Table *change.Table
+	// From is the lowest position value at which a transaction counts. Earlier ones may have another shape, and
+	// are skipped undecoded.
+	From uint64
+}
+
+// Log is one pass over the log, in commit order. Only Acknowledge may be called during another method.
+//
+// A row's version is lsn.ChangeVersion of its transaction's position and the count of that table's rows before it
+// in the transaction. A TRUNCATE counts as a row, and a key change as two.
+type Log interface {
+	// Next adds rows to the batches, which match the followed tables one to one and share room. It returns when
+	// it passes a boundary (a transaction ends, or the log moves on between transactions), when room is full, or
+	// at the deadline. Each call may be given other batches.
+	//
+	// A table whose row cannot be decoded, or does not match its fingerprint, gets Batch.Fail and is skipped from
+	// then on. After an error from Next itself the batches are not to be used.
+	Next(batches []*change.Batch, room *change.Room, deadline time.Time) (boundary bool, err error)
+	// Reached is Checkpoint's position value, cheap enough to call after each transaction.
+	Reached() uint64
+	// Checkpoint returns the last boundary, with the last commit time at or before it. Following from it gives
+	// exactly the transactions after it.
+	Checkpoint() lsn.Offset
+	// Acknowledge lets the source discard the log below a checkpoint that has been saved. It does not block.
+	Acknowledge(lsn.Position)
+	// Close delivers the last acknowledgement if it can, and ends the connection.
+	Close() error
+}
+
+// Reader reads rows from the tables themselves, in short transactions that end before each method returns. Rows
+// come with Op change.Read and no version, and only once the commits that wrote them can survive a crash.
+// A table that no longer matches its fingerprint gives change.ErrTableChanged.
+type Reader interface {
+	// Fence returns an offset above every commit logged so far, such that each transaction below it is visible to
+	// any later read, and each one from it on comes through the log. While a transaction holds it up, it calls
+	// waiting with a description of that transaction.
+	Fence(ctx context.Context, waiting func(blocker string)) (lsn.Offset, error)
+	// Split divides the keys that the table has now into at most n ranges of similar size, and estimates its rows.
+	// An empty table has no ranges.
+	Split(ctx context.Context, t *change.Table, n int) (ranges []Range, rows int64, err error)
+	// Read adds the first rows of r to an empty batch, until its room is full, and returns the rest of the range.
+	// It may stop earlier, to keep its transaction short.
+	Read(ctx context.Context, r Range, into *change.Batch) (rest Range, done bool, err error)
+	// Lookup adds to an empty batch the present rows, in any order, that have the keys of the given rows of keys.
+	// It first waits until the transactions of those rows are visible. It ignores the batch's room.
+	Lookup(ctx context.Context, keys *change.Batch, rows []int, into *change.Batch) error
+}
+
+// Range is a span of keys, in the server's order. Only the source reads the bounds, which are valid UTF-8.
+type Range struct {
+	// After is the last key below the range, or empty at the start of the table.
+	After   string `json:"after,omitempty"`
+	Through string `json:"through"`
+}
