@@ -1,0 +1,32 @@
+version: "2"
+
+run:
+  allow-parallel-runners: true
+
+linters:
+  default: standard
+  enable:
+    - errorlint
+    - gocritic
+    - misspell
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+  settings:
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    rules:
+      # Nothing can be done about a failed clean-up or a failed print. A Close that flushes must still be checked.
+      - linters: [errcheck]
+        text: 'Error return value of `(.*\.(Close|Rollback)|fmt\.Fprint.*)` is not checked'
+
+formatters:
+  enable:
+    - gofmt
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,50 @@
+# docs/development.md describes the targets.
+
+PKGS      ?= ./...
+TESTFLAGS ?=
+ARGS      ?=
+
+GOLANGCI_LINT_VERSION := 2.12.2
+SHELLCHECK_VERSION    := 0.11.0
+
+CACHE   := $(or $(ROWTIDE_TEST_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rowtide)
+LINTERS := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)-shellcheck-$(SHELLCHECK_VERSION)
+
+# Each package starts servers of its own, so few run at once. Results are not cached, because Go does not know that
+# they depend on those servers and on the binary that tests build.
+GO_TEST := go test -p 2 -count 1 -timeout 12m $(TESTFLAGS)
+
+# Everything is built as it is released. For the race detector: make test CGO_ENABLED=1 TESTFLAGS=-race
+export CGO_ENABLED := 0
+
+.PHONY: build test test-matrix lint demo bench
+
+build:
+	go build -trimpath -o bin/rowtide ./cmd/rowtide
+
+test:
+	$(GO_TEST) $(PKGS)
+
+test-matrix:
+	ROWTIDE_TEST_POSTGRES= ROWTIDE_TEST_POSTGRES_VERSION=14 $(GO_TEST) ./source/... ./integration/...
+
+lint: $(LINTERS)/.complete
+	go vet $(PKGS)
+	$(LINTERS)/bin/golangci-lint run $(PKGS)
+	$(LINTERS)/bin/shellcheck .ci/run
+
+# Not `go run`, which reports a clean stop by Ctrl-C as a failure.
+demo: build
+	go build -o bin/demo ./internal/demo
+	@exec bin/demo -rowtide bin/rowtide $(ARGS)
+
+bench: build
+	go build -o bin/bench ./bench
+	@exec bin/bench -rowtide bin/rowtide $(ARGS)
+
+$(LINTERS)/.complete:
+	@command -v micromamba >/dev/null || { echo "install micromamba, which fetches the linters" >&2; exit 1; }
+	rm -rf $(LINTERS)
+	micromamba create --yes --quiet --prefix $(LINTERS) --override-channels --channel conda-forge \
+		golangci-lint=$(GOLANGCI_LINT_VERSION) shellcheck=$(SHELLCHECK_VERSION)
+	touch $@
