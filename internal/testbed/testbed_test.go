@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -170,5 +171,20 @@ func TestServersEndWithKilledParent(t *testing.T) {
 			conn.Close()
 			t.Errorf("%s still listens", addrs[i])
 		}
+	}
+}
+
+func TestEnvironmentNamesRunningServers(t *testing.T) {
+	ownPG, ownCH := Postgres(t), ClickHouse(t).Server
+	t.Setenv("ROWTIDE_TEST_POSTGRES", ownPG.URL)
+	t.Setenv("ROWTIDE_TEST_CLICKHOUSE", ownCH.native.String()+"?http_port="+ownCH.http.Port())
+	pg, err := OpenPostgres(t.Context())
+	must(t, err)
+	ch, err := OpenClickHouse(t.Context())
+	must(t, err)
+	must(t, errors.Join(pg.Close(), ch.Close()))
+	must(t, errors.Join(pg.ping(t.Context()), ch.ping(t.Context()))) // Close leaves them running
+	if pg.URL != ownPG.URL || ch.native.String() != ownCH.native.String() {
+		t.Errorf("opened %s and %s, not the servers named", pg.URL, ch.native.Redacted())
 	}
 }
