@@ -1,0 +1,131 @@
+// Package state holds the records that a pipeline saves.
+//
+// Their JSON is a stored format: fields may be added, but none may change its name or meaning without a migration
+// in the store. Slices and pointers inside an Object are replaced and never written through, so that the store can
+// find what changed by comparing shallow copies.
+package state
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rowtide/rowtide/lsn"
+)
+
+// State is all that a restart needs.
+type State struct {
+	Pipeline
+	// Objects is sorted by name.
+	Objects []*Object
+	// Jobs holds the open jobs, and finished ones until they are saved.
+	Jobs []*Job
+	// Taken lists the requests carried out since the last save.
+	Taken []string
+}
+
+// Find returns the named object, or nil.
+func (s *State) Find(name string) *Object {
+	i, ok := slices.BinarySearchFunc(s.Objects, name, func(o *Object, name string) int {
+		return strings.Compare(o.Name, name)
+	})
+	if !ok {
+		return nil
+	}
+	return s.Objects[i]
+}
+
+// Saved forgets what only had to reach the store.
+func (s *State) Saved() {
+	s.Jobs = slices.DeleteFunc(s.Jobs, func(j *Job) bool { return !j.Open() })
+	s.Taken = nil
+}
+
+// Pipeline is what the objects share.
+type Pipeline struct {
+	Name string `json:"name"`
+	// Source, Sink and Schedule describe the last run's configuration to people.
+	Source   string `json:"source,omitempty"`
+	Sink     string `json:"sink,omitempty"`
+	Schedule string `json:"schedule,omitempty"`
+	// Owner is the mark on the destinations. It is fixed at the first start, so that it outlives a restored source.
+	Owner string `json:"owner,omitempty"`
+	// Memo is the source's own note of what it set up.
+	Memo string `json:"memo,omitempty"`
+
+	// Checkpoint is where a restart follows the log from. It is zero until capture has started.
+	Checkpoint lsn.Offset `json:"checkpoint,omitzero"`
+	// LastEvent is the last transaction at or below the checkpoint that changed an object.
+	LastEvent lsn.Offset `json:"last_event,omitzero"`
+	// Offset is LastEvent as of the end of the last incremental job.
+	Offset lsn.Offset `json:"offset,omitzero"`
+	// CompleteThrough is the source's time up to which every object is loaded.
+	CompleteThrough time.Time `json:"complete_through,omitzero"`
+	// Skew is the source's clock minus ours.
+	Skew     time.Duration `json:"skew,omitempty"`
+	Retained int64         `json:"retained,omitempty"`
+
+	Paused bool `json:"paused,omitempty"`
+	// Renew is true from a resync of the whole pipeline until its first floor: lost history is then no obstacle.
+	Renew bool `json:"renew,omitempty"`
+	// Guard is how far max_retained_log has got with giving up the log.
+	Guard Guard `json:"guard,omitempty"`
+
+	LastJob int64     `json:"last_job,omitempty"`
+	LastRun time.Time `json:"last_run,omitzero"`
+	// NextRun is zero unless a process runs on a schedule.
+	NextRun time.Time `json:"next_run,omitzero"`
+	Use     Use       `json:"use,omitzero"`
+
+	WaitingOn string `json:"waiting_on,omitempty"`
+	// LastError is the latest failure, until a job completes with every object in good order.
+	LastError string `json:"last_error,omitempty"`
+	// Failed is true if LastError ended the last process.
+	Failed bool `json:"failed,omitempty"`
+	// Findings are the warnings of the last check, and Alerts those that arose while running.
+	Findings  []string  `json:"findings,omitempty"`
+	Alerts    Alerts    `json:"alerts,omitzero"`
+	UpdatedAt time.Time `json:"updated_at,omitzero"`
+}
+
+// Guard is a step in giving up the source's log.
+type Guard string
+
+// The steps. Each is saved before it is acted on.
+const (
+	Releasing Guard = "releasing"
+	Released  Guard = "released"
+)
+
+// Alerts holds one warning of each kind, or none.
+type Alerts struct {
+	Quota    string `json:"quota,omitempty"`
+	Retained string `json:"retained,omitempty"`
+}
+
+// Use is how much of a quota is spent. Loads and the log each get all of it.
+type Use struct {
+	Load Usage `json:"load,omitzero"`
+	Log  Usage `json:"log,omitzero"`
+}
+
+// Usage is what was read in the period that began with the first read after the last period.
+type Usage struct {
+	Since time.Time `json:"since"`
+	Rows  int64     `json:"rows"`
+	Bytes int64     `json:"bytes"`
+	// Written is when the first log row of the period was committed.
+	Written time.Time `json:"written,omitzero"`
+}
+
+// Warnings lists every warning that stands.
+func (s *State) Warnings() []string {
+	all := append(slices.Clone(s.Findings), s.Alerts.Quota, s.Alerts.Retained)
+	for _, o := range s.Objects {
+		all = append(all, o.Gap)
+	}
+	return slices.DeleteFunc(all, func(w string) bool { return w == "" })
+}
+
+// Stamp writes a time as people are shown it.
+func Stamp(t time.Time) string { return t.UTC().Format("Jan 2, 2006 15:04:05 MST") }

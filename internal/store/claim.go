@@ -1,0 +1,157 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"time"
+
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/lsn"
+)
+
+// Checkpoints that never became a job's offset are kept this long.
+const fineCheckpoints = time.Hour
+
+var errClaimLost = errors.New("another process has taken the pipeline over, or its state was removed")
+
+// Claim is the right to write a pipeline's state. A file lock turns a second process away; the token, which every
+// save checks, stops a writer that lost its claim all the same.
+type Claim struct {
+	store    *Store
+	pipeline string
+	token    string
+	lock     *os.File
+	history  int
+
+	// What the store holds, so that a save writes only what changed.
+	last    state.Pipeline
+	objects map[string]state.Object
+	jobs    map[int64]string
+}
+
+// Claim takes a pipeline, making it if it is new, and returns its state. Saves keep the last history jobs.
+func (s *Store) Claim(ctx context.Context, pipeline string, history int) (*Claim, *state.State, error) {
+	file, err := lock(ctx, s.lockPath(pipeline), claimPatience)
+	if errors.Is(err, errLocked) {
+		err = fmt.Errorf("pipeline %q is already running in another process with the state in %s; stop that one first", pipeline, s.dir)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	c := &Claim{store: s, pipeline: pipeline, token: rand.Text(), lock: file, history: history}
+	err = s.write(ctx, func(tx *txn) {
+		tx.exec(`INSERT INTO pipelines VALUES ($1, $2, $3) ON CONFLICT (name) DO UPDATE SET claim = excluded.claim`,
+			pipeline, c.token, tx.doc(state.Pipeline{Name: pipeline}))
+	})
+	var st *state.State
+	if err == nil {
+		st, err = s.Load(ctx, pipeline)
+	}
+	if err != nil {
+		file.Close()
+		return nil, nil, fmt.Errorf("cannot claim the state in %s: %w", s.dir, err)
+	}
+	c.last, c.objects = st.Pipeline, map[string]state.Object{}
+	for _, o := range st.Objects {
+		c.objects[o.Name] = *o
+	}
+	return c, st, nil
+}
+
+// Close gives the claim up.
+func (c *Claim) Close() error { return c.lock.Close() }
+
+// Save makes all of st durable in one transaction. After an error the claim must not be used again.
+func (c *Claim) Save(ctx context.Context, st *state.State) error {
+	err := c.store.write(ctx, func(tx *txn) {
+		if tx.exec(`UPDATE pipelines SET doc = $1 WHERE name = $2 AND claim = $3`, tx.doc(st.Pipeline), c.pipeline, c.token) == 0 && tx.err == nil {
+			tx.err = errClaimLost
+		}
+		c.saveObjects(tx, st)
+		c.saveJobs(tx, st.Jobs)
+		if st.LastEvent != c.last.LastEvent {
+			c.saveCheckpoint(tx, st.LastEvent, 0)
+		}
+		if st.Offset != c.last.Offset {
+			c.saveCheckpoint(tx, st.Offset, 1)
+		}
+		if st.LastJob != c.last.LastJob {
+			c.prune(tx, st)
+		}
+		for _, id := range st.Taken {
+			tx.exec(`DELETE FROM requests WHERE id = $1`, id)
+		}
+	})
+	if err != nil {
+		return fmt.Errorf("cannot save the state in %s: %w", c.store.dir, err)
+	}
+	c.last = st.Pipeline
+	st.Saved()
+	return nil
+}
+
+func (c *Claim) saveObjects(tx *txn, st *state.State) {
+	for _, o := range st.Objects {
+		if last, ok := c.objects[o.Name]; !ok || !reflect.DeepEqual(o, &last) {
+			tx.exec(`INSERT INTO objects VALUES ($1, $2, $3) ON CONFLICT (pipeline, name) DO UPDATE SET doc = excluded.doc`,
+				c.pipeline, o.Name, tx.doc(o))
+			c.objects[o.Name] = *o
+		}
+	}
+	for name := range c.objects {
+		if st.Find(name) == nil {
+			tx.exec(`DELETE FROM objects WHERE pipeline = $1 AND name = $2`, c.pipeline, name)
+			delete(c.objects, name)
+		}
+	}
+}
+
+func (c *Claim) saveJobs(tx *txn, jobs []*state.Job) {
+	docs := map[int64]string{}
+	for _, j := range jobs {
+		if j.ID == 0 {
+			continue
+		}
+		if docs[j.ID] = tx.doc(j); docs[j.ID] != c.jobs[j.ID] {
+			tx.exec(`INSERT INTO jobs VALUES ($1, $2, $3, $4, $5, $6)
+				ON CONFLICT (pipeline, id) DO UPDATE SET status = excluded.status, doc = excluded.doc`,
+				c.pipeline, j.ID, j.Type, j.Status, j.StartedAt.UnixMicro(), docs[j.ID])
+		}
+	}
+	c.jobs = docs
+}
+
+func (c *Claim) saveCheckpoint(tx *txn, o lsn.Offset, published int) {
+	tx.exec(`INSERT INTO checkpoints VALUES ($1, $2, $3, $4, $5)
+		ON CONFLICT (pipeline, place) DO UPDATE SET published = excluded.published`,
+		c.pipeline, place(o.Position), o.Time.UnixMicro(), published, tx.doc(o))
+}
+
+// prune bounds the history: the last jobs, the offsets that they published, and the last hour's checkpoints.
+func (c *Claim) prune(tx *txn, st *state.State) {
+	tx.exec(`DELETE FROM checkpoints WHERE pipeline = $1 AND published = 0 AND committed_at < $2`,
+		c.pipeline, st.LastEvent.Time.Add(-fineCheckpoints).UnixMicro())
+	oldest := st.LastJob - int64(c.history) + 1
+	if tx.exec(`DELETE FROM jobs WHERE pipeline = $1 AND id < $2 AND status NOT IN ($3, $4)`, c.pipeline, oldest, state.Running, state.Waiting) > 0 {
+		// The last checkpoint before the oldest job stays: that job started from it.
+		tx.exec(`DELETE FROM checkpoints WHERE pipeline = $1 AND place < $2 AND committed_at < (
+			SELECT MAX(committed_at) FROM checkpoints WHERE pipeline = $1 AND committed_at <= (
+				SELECT started_at FROM jobs WHERE pipeline = $1 AND id = $3))`, c.pipeline, place(st.Offset.Position), oldest)
+	}
+}
+
+// Delete removes everything that the store holds of the pipeline.
+func (c *Claim) Delete(ctx context.Context) error {
+	return c.store.write(ctx, func(tx *txn) {
+		if tx.exec(`DELETE FROM pipelines WHERE name = $1 AND claim = $2`, c.pipeline, c.token) == 0 && tx.err == nil {
+			tx.err = errClaimLost
+		}
+		for _, table := range []string{"objects", "jobs", "checkpoints", "requests"} {
+			tx.exec(`DELETE FROM `+table+` WHERE pipeline = $1`, c.pipeline)
+		}
+	})
+}

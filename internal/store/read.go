@@ -1,0 +1,91 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/lsn"
+)
+
+// Pipelines lists the pipelines by name.
+func (s *Store) Pipelines(ctx context.Context) (pipelines []state.Pipeline, err error) {
+	err = s.read(ctx, func(tx *txn) {
+		pipelines = all[state.Pipeline](tx, `SELECT doc FROM pipelines ORDER BY name`)
+	})
+	return pipelines, err
+}
+
+// Load returns a pipeline with its objects and open jobs, as one save left them.
+func (s *Store) Load(ctx context.Context, pipeline string) (*state.State, error) {
+	st := new(state.State)
+	err := s.read(ctx, func(tx *txn) {
+		st.Pipeline = one[state.Pipeline](tx, `SELECT doc FROM pipelines WHERE name = $1`, pipeline)
+		st.Objects = all[*state.Object](tx, `SELECT doc FROM objects WHERE pipeline = $1`, pipeline)
+		st.Jobs = all[*state.Job](tx, `SELECT doc FROM jobs WHERE pipeline = $1 AND status IN ($2, $3) ORDER BY status, id`,
+			pipeline, state.Running, state.Waiting)
+	})
+	if err != nil {
+		return nil, err
+	}
+	// The database's collation need not be Go's.
+	slices.SortFunc(st.Objects, func(a, b *state.Object) int { return strings.Compare(a.Name, b.Name) })
+	return st, nil
+}
+
+// Jobs returns up to limit jobs, newest first.
+func (s *Store) Jobs(ctx context.Context, pipeline string, limit int) (jobs []*state.Job, err error) {
+	err = s.read(ctx, func(tx *txn) {
+		jobs = all[*state.Job](tx, `SELECT doc FROM jobs WHERE pipeline = $1 ORDER BY id DESC LIMIT $2`, pipeline, limit)
+	})
+	return jobs, err
+}
+
+// Job returns one job.
+func (s *Store) Job(ctx context.Context, pipeline string, id int64) (job *state.Job, err error) {
+	err = s.read(ctx, func(tx *txn) {
+		job = one[*state.Job](tx, `SELECT doc FROM jobs WHERE pipeline = $1 AND id = $2`, pipeline, id)
+	})
+	return job, err
+}
+
+// OffsetAtPosition returns the last saved checkpoint at or before p, in p's epoch.
+func (s *Store) OffsetAtPosition(ctx context.Context, pipeline string, p lsn.Position) (o lsn.Offset, err error) {
+	err = s.read(ctx, func(tx *txn) {
+		o = one[lsn.Offset](tx, `SELECT doc FROM checkpoints WHERE pipeline = $1 AND place BETWEEN $2 AND $3
+			ORDER BY place DESC LIMIT 1`, pipeline, place(lsn.Position{Epoch: p.Epoch}), place(p))
+	})
+	return o, err
+}
+
+// OffsetAtTime returns the last saved checkpoint committed at or before t.
+func (s *Store) OffsetAtTime(ctx context.Context, pipeline string, t time.Time) (o lsn.Offset, err error) {
+	err = s.read(ctx, func(tx *txn) {
+		o = one[lsn.Offset](tx, `SELECT doc FROM checkpoints WHERE pipeline = $1 AND committed_at <= $2
+			ORDER BY committed_at DESC, place DESC LIMIT 1`, pipeline, t.UnixMicro())
+	})
+	return o, err
+}
+
+// place is text that sorts as positions do. SQL has no unsigned 64-bit integer.
+func place(p lsn.Position) string { return fmt.Sprintf("%04x%016x", p.Epoch, p.Value) }
+
+// Requests returns the requests that have yet to be carried out, oldest first.
+func (s *Store) Requests(ctx context.Context, pipeline string) (requests []state.Request, err error) {
+	err = s.read(ctx, func(tx *txn) {
+		requests = all[state.Request](tx, `SELECT doc FROM requests WHERE pipeline = $1 ORDER BY made_at, id`, pipeline)
+	})
+	return requests, err
+}
+
+// Ask saves a request, to which it gives an ID and a time.
+func (s *Store) Ask(ctx context.Context, pipeline string, r state.Request) error {
+	r.ID, r.MadeAt = rand.Text(), time.Now().UTC()
+	return s.write(ctx, func(tx *txn) {
+		tx.exec(`INSERT INTO requests VALUES ($1, $2, $3, $4)`, r.ID, pipeline, r.MadeAt.UnixNano(), tx.doc(r))
+	})
+}

@@ -1,0 +1,93 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+)
+
+// txn is a transaction whose first error sticks, and turns every later step into nothing.
+type txn struct {
+	ctx context.Context
+	tx  *sql.Tx
+	err error
+}
+
+func (s *Store) write(ctx context.Context, steps func(*txn)) error { return s.transact(ctx, nil, steps) }
+
+func (s *Store) read(ctx context.Context, steps func(*txn)) error {
+	return s.transact(ctx, &sql.TxOptions{ReadOnly: true}, steps)
+}
+
+func (s *Store) transact(ctx context.Context, options *sql.TxOptions, steps func(*txn)) error {
+	tx, err := s.db.BeginTx(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback()
+	t := &txn{ctx: ctx, tx: tx}
+	if steps(t); t.err != nil {
+		return t.err
+	}
+	return tx.Commit()
+}
+
+// exec returns the number of rows that the statement changed.
+func (t *txn) exec(query string, args ...any) (changed int64) {
+	if t.err != nil {
+		return 0
+	}
+	var result sql.Result
+	if result, t.err = t.tx.ExecContext(t.ctx, query, args...); t.err == nil {
+		changed, t.err = result.RowsAffected()
+	}
+	return changed
+}
+
+func (t *txn) scan(into any, query string, args ...any) {
+	if t.err == nil {
+		t.err = t.tx.QueryRowContext(t.ctx, query, args...).Scan(into)
+	}
+}
+
+func (t *txn) doc(record any) string {
+	text, err := json.Marshal(record)
+	t.err = errors.Join(t.err, err)
+	return string(text)
+}
+
+// all decodes the documents that a query returns.
+func all[T any](t *txn, query string, args ...any) (records []T) {
+	if t.err != nil {
+		return nil
+	}
+	rows, err := t.tx.QueryContext(t.ctx, query, args...)
+	if t.err = err; err != nil {
+		return nil
+	}
+	defer rows.Close()
+	for t.err == nil && rows.Next() {
+		var (
+			text   []byte
+			record T
+		)
+		if t.err = rows.Scan(&text); t.err == nil {
+			t.err = json.Unmarshal(text, &record)
+		}
+		records = append(records, record)
+	}
+	t.err = errors.Join(t.err, rows.Err())
+	return records
+}
+
+// one is all for a query that must find a document.
+func one[T any](t *txn, query string, args ...any) (record T) {
+	if records := all[T](t, query, args...); len(records) > 0 {
+		return records[0]
+	}
+	if t.err == nil {
+		t.err = ErrNotFound
+	}
+	return record
+}
