@@ -1,16 +1,43 @@
 // Package clickhouse keeps ClickHouse tables equal to their source tables.
+//
+// Each row carries its version from the log, and ReplacingMergeTree keeps the highest. So inserts may be repeated
+// and may land in any order, and the sink keeps no state of its own outside the tables.
 package clickhouse
 
 import (
-	"errors"
+	"fmt"
+	"sync/atomic"
+
+	ch "github.com/ClickHouse/clickhouse-go/v2"
 
 	"github.com/rowtide/rowtide/sink"
 )
 
-// Sink writes to one ClickHouse database.
-type Sink struct{ sink.Sink }
-
-// New returns the sink that url names. It does no I/O.
-func New(url string) (*Sink, error) {
-	return nil, errors.New("this build cannot write to ClickHouse")
+// Sink writes to one ClickHouse database. It implements sink.Sink.
+type Sink struct {
+	endpoint endpoint
+	conn     ch.Conn
+	// inserts holds a token for each insert under way, which bounds the memory that encoding takes.
+	inserts chan struct{}
+	server  atomic.Pointer[server]
 }
+
+var _ sink.Sink = (*Sink)(nil)
+
+const maxInserts = 8
+
+// New returns the sink that a clickhouse://, http:// or https:// URL names. It does no I/O.
+func New(url string) (*Sink, error) {
+	e, err := parseURL(url)
+	if err != nil {
+		return nil, fmt.Errorf("the ClickHouse URL %w", err)
+	}
+	conn, err := ch.Open(e.options())
+	if err != nil {
+		return nil, fmt.Errorf("set up the ClickHouse driver: %w", err)
+	}
+	return &Sink{endpoint: e, conn: conn, inserts: make(chan struct{}, maxInserts)}, nil
+}
+
+// Close ends every connection. One that a call is still using ends with that call.
+func (s *Sink) Close() error { return s.conn.Close() }

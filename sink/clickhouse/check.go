@@ -1,0 +1,177 @@
+package clickhouse
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/proto"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/sink"
+	"github.com/rowtide/rowtide/sink/clickhouse/internal/sqltext"
+)
+
+// oldestVersion is the oldest server that the driver supports.
+const oldestVersion = "25.8"
+
+// Check lists what stands in the way of writing the tables. A server that cannot be reached is an error.
+func (s *Sink) Check(ctx context.Context, tables []sink.Table) ([]change.Problem, error) {
+	srv, err := s.probe(ctx)
+	if codeOf(err) == codeReadOnly {
+		return []change.Problem{{
+			Message: fmt.Sprintf("the ClickHouse user %q is read-only", s.endpoint.user),
+			Fix:     "give the user a settings profile with readonly = 0",
+		}}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if problems := checkVersion(srv.version); problems != nil {
+		return problems, nil
+	}
+	c := checker{Sink: s, claimed: map[string]string{}, granted: map[string]bool{}}
+	if err := c.database(ctx); err != nil {
+		return nil, err
+	}
+	for _, t := range tables {
+		if err := c.table(ctx, t); err != nil {
+			return nil, err
+		}
+	}
+	return c.problems, nil
+}
+
+func checkVersion(version string) []change.Problem {
+	if proto.CheckMinVersion(proto.ParseVersion(oldestVersion), proto.ParseVersion(version)) {
+		return nil
+	}
+	return []change.Problem{{Message: "ClickHouse " + version + " is too old", Fix: "upgrade it to " + oldestVersion + " or later"}}
+}
+
+// checker is one run of Check.
+type checker struct {
+	*Sink
+	problems []change.Problem
+	// claimed maps each destination's name to the source table that came first.
+	claimed map[string]string
+	// granted remembers the server's answers, most of which hold for all tables.
+	granted map[string]bool
+}
+
+func (c *checker) database(ctx context.Context) error {
+	exists, err := c.databaseExists(ctx)
+	if err == nil && !exists {
+		err = c.require(ctx, "", []string{"CREATE DATABASE"}, sqltext.Name(c.endpoint.database)+".*")
+	}
+	if err != nil {
+		return err
+	}
+	return c.require(ctx, "", []string{"TABLE ENGINE"}, "ReplacingMergeTree")
+}
+
+func (c *checker) table(ctx context.Context, t sink.Table) error {
+	l, bad := c.layout(t)
+	if bad != nil {
+		c.problems = append(c.problems, change.Problem{Table: t.ID(), Message: bad.Error()})
+		return nil
+	}
+	if first, ok := c.claimed[l.name]; ok {
+		c.problems = append(c.problems, change.Problem{
+			Table:   t.ID(),
+			Message: fmt.Sprintf("%s and %s would both be the ClickHouse table %s", first, t.ID(), l.table()),
+			Fix:     "give one of them another name with `rename`",
+		})
+		return nil
+	}
+	c.claimed[l.name] = t.ID()
+	d, exists, err := c.describe(ctx, l)
+	if err != nil {
+		return err
+	}
+	if !exists {
+		err = c.partition(ctx, l)
+	} else if p := l.obstacle(d); p != nil {
+		c.problems = append(c.problems, *p)
+	}
+	if err != nil {
+		return err
+	}
+	return c.require(ctx, t.ID(), l.privileges(), sqltext.Name(l.database)+".*", l.table())
+}
+
+// privileges cover a later reload too, which should not be the moment to find one missing.
+func (l *layout) privileges() []string {
+	needed := []string{"SELECT", "INSERT", "CREATE TABLE", "ALTER ADD COLUMN", "ALTER MODIFY COMMENT"}
+	if l.Sweep {
+		needed = append(needed, "ALTER DELETE", "ALTER UPDATE", "ALTER MODIFY COLUMN", "ALTER DROP COLUMN")
+	}
+	return needed
+}
+
+// require notes the privileges that the user has on none of the scopes, which go from wide to narrow.
+func (c *checker) require(ctx context.Context, table string, privileges []string, scopes ...string) error {
+	for _, scope := range scopes {
+		var missing []string
+		for _, privilege := range privileges {
+			ok, err := c.has(ctx, privilege+" ON "+scope)
+			if err != nil {
+				return err
+			}
+			if !ok {
+				missing = append(missing, privilege)
+			}
+		}
+		privileges = missing
+	}
+	if len(privileges) > 0 {
+		grant := strings.Join(privileges, ", ") + " ON " + scopes[len(scopes)-1]
+		c.problems = append(c.problems, change.Problem{
+			Table:   table,
+			Message: fmt.Sprintf("the ClickHouse user %q lacks %s", c.endpoint.user, grant),
+			SQL:     fmt.Sprintf("GRANT %s TO %s;", grant, sqltext.Name(c.endpoint.user)),
+		})
+	}
+	return nil
+}
+
+func (c *checker) has(ctx context.Context, grant string) (bool, error) {
+	if _, known := c.granted[grant]; !known {
+		var result uint8
+		if _, err := c.queryRow(ctx, "CHECK GRANT "+grant, &result); err != nil {
+			return false, c.failure("check the user's privileges", err)
+		}
+		c.granted[grant] = result == 1
+	}
+	return c.granted[grant], nil
+}
+
+// partition has the server work out the expression's type, which finds unknown functions and wrong arguments.
+func (c *checker) partition(ctx context.Context, l *layout) error {
+	if l.partition == "" {
+		return nil
+	}
+	var inputs []string
+	for _, col := range l.columns {
+		if slices.Contains(l.placing, col.name) {
+			inputs = append(inputs, fmt.Sprintf("materialize(defaultValueOfTypeName(%s)) AS %s", sqltext.String(col.typ), sqltext.Name(col.name)))
+		}
+	}
+	sql := fmt.Sprintf("DESCRIBE (SELECT %s FROM (SELECT %s))", l.partition, strings.Join(inputs, ", "))
+	err := c.query(ctx, sql, func(driver.Rows) error { return nil })
+	if err == nil {
+		return nil
+	}
+	failure := c.tableFailure("check `partition_by`", err)
+	if _, local := change.Classify(failure); !local {
+		return failure
+	}
+	c.problems = append(c.problems, change.Problem{
+		Table:   l.ID(),
+		Message: fmt.Sprintf("ClickHouse refuses `partition_by` with %v, saying %q", refusal(codeOf(err)), serverMessage(err)),
+		Fix:     "correct the expression",
+	})
+	return nil
+}

@@ -1,0 +1,146 @@
+package clickhouse
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+
+	ch "github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+
+	"github.com/rowtide/rowtide/change"
+)
+
+const (
+	connectTimeout = 10 * time.Second
+	queryTimeout   = 2 * time.Minute
+	// mutationTimeout is for statements that rewrite a column of a whole table.
+	mutationTimeout = 30 * time.Minute
+)
+
+// options name no database, since it may not exist yet. Every statement qualifies its table.
+func (e endpoint) options() *ch.Options {
+	o := &ch.Options{
+		Addr:         []string{e.addr},
+		Auth:         ch.Auth{Username: e.user, Password: e.password},
+		Compression:  &ch.Compression{Method: e.compression},
+		DialStrategy: e.connect,
+		DialTimeout:  connectTimeout,
+		ReadTimeout:  mutationTimeout,
+		MaxOpenConns: 8 * maxInserts,
+		MaxIdleConns: maxInserts,
+		// Otherwise each idle connection would keep a buffer the size of its largest insert.
+		FreeBufOnConnRelease: true,
+		MaxCompressionBuffer: 256 << 10,
+		// A user's profile could otherwise make an answer stale or partial.
+		Settings: ch.Settings{"final": 0, "use_query_cache": 0, "timeout_overflow_mode": "throw"},
+	}
+	o.ClientInfo.Products = append(o.ClientInfo.Products, struct{ Name, Version string }{"rowtide", "1"})
+	if e.http {
+		o.Protocol = ch.HTTP
+		// The driver takes status 200 for a statement's success, so the server must not send it early.
+		o.Settings["wait_end_of_query"] = 1
+	}
+	if e.http && e.secure {
+		// The driver would take an empty password to mean a client certificate.
+		o.HttpHeaders = map[string]string{"X-ClickHouse-SSL-Certificate-Auth": "off"}
+	}
+	return o
+}
+
+// connect opens one connection of the pool. Left to itself, the driver would ignore ctx during the handshake, and
+// leave the socket open when that fails.
+func (e endpoint) connect(ctx context.Context, _ int, shared *ch.Options, dial ch.Dial) (ch.DialResult, error) {
+	config, err := e.tlsConfig()
+	if err != nil {
+		return ch.DialResult{}, &change.Error{Err: err}
+	}
+	var socket atomic.Pointer[net.Conn]
+	hangUp := func() {
+		if conn := socket.Load(); conn != nil {
+			_ = (*conn).Close()
+		}
+	}
+	o := *shared
+	o.TLS = config
+	o.DialContext = func(ctx context.Context, addr string) (net.Conn, error) {
+		conn, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", addr)
+		if err != nil {
+			return nil, err
+		}
+		socket.Store(&conn)
+		if e.secure && !e.http {
+			return tls.Client(conn, config), nil
+		}
+		return conn, nil
+	}
+	defer context.AfterFunc(ctx, hangUp)()
+	result, err := dial(ctx, e.addr, &o)
+	if err != nil {
+		hangUp()
+		if ctx.Err() != nil {
+			err = ctx.Err()
+		}
+		return result, e.connectError(err)
+	}
+	return result, nil
+}
+
+// tlsConfig reads the CA file for each connection, so that replacing the file needs no restart.
+func (e endpoint) tlsConfig() (*tls.Config, error) {
+	var config *tls.Config
+	if e.secure {
+		host, _, _ := net.SplitHostPort(e.addr)
+		config = &tls.Config{ServerName: host, MinVersion: tls.VersionTLS12}
+	}
+	if e.caFile == "" {
+		return config, nil
+	}
+	pem, err := os.ReadFile(e.caFile)
+	if err != nil {
+		return nil, fmt.Errorf("%w: correct ca_file in the ClickHouse URL", err)
+	}
+	config.RootCAs = x509.NewCertPool()
+	if !config.RootCAs.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("%s holds no PEM certificate: correct ca_file in the ClickHouse URL", e.caFile)
+	}
+	return config, nil
+}
+
+// exec runs a statement. Like query, it returns the driver's error, for the caller to classify.
+func (s *Sink) exec(ctx context.Context, timeout time.Duration, sql string) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return s.conn.Exec(ctx, sql)
+}
+
+// query calls scan for each row of the result.
+func (s *Sink) query(ctx context.Context, sql string, scan func(driver.Rows) error) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	rows, err := s.conn.Query(ctx, sql)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// queryRow scans a result of at most one row into dest, and reports whether there was one.
+func (s *Sink) queryRow(ctx context.Context, sql string, dest ...any) (found bool, err error) {
+	err = s.query(ctx, sql, func(rows driver.Rows) error {
+		found = true
+		return rows.Scan(dest...)
+	})
+	return found, err
+}

@@ -1,0 +1,116 @@
+package clickhouse
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+
+	"github.com/rowtide/rowtide/sink/clickhouse/internal/sqltext"
+)
+
+const markFormat = 1
+
+// mark is the JSON in a table's comment that says whose it is. Tables outlive releases, so a change that older code
+// would misread needs a new format.
+type mark struct {
+	Format int `json:"rowtide"`
+	// Writers has more than one entry only while none of them sweeps.
+	Writers []writer `json:"writers"`
+	Sweep   bool     `json:"sweep"`
+	Append  bool     `json:"append"`
+	// Order and Partition are as rowtide wrote them, since servers differ in how they print them back.
+	Order     []string `json:"order_by"`
+	Partition string   `json:"partition_by,omitempty"`
+	// UUID is the table's own. A copy of the table has the same comment and another UUID.
+	UUID string `json:"uuid,omitempty"`
+}
+
+// writer is one source table of one pipeline.
+type writer struct {
+	Owner string `json:"owner"`
+	Table string `json:"table"`
+}
+
+// parseMark returns a mark with Format 0 for a comment that rowtide did not write.
+func parseMark(comment string) mark {
+	var m mark
+	if err := json.Unmarshal([]byte(comment), &m); (err != nil || len(m.Writers) == 0) && m.Format <= markFormat {
+		return mark{}
+	}
+	return m
+}
+
+// literal returns the mark for a statement.
+func (m mark) literal() string {
+	text, _ := json.Marshal(m) // It holds only strings, numbers and booleans.
+	return sqltext.String(string(text))
+}
+
+func (l *layout) writer() writer { return writer{Owner: l.Owner, Table: l.ID()} }
+
+// mark returns the mark that d should have once l writes to it.
+func (l *layout) mark(d *destination) mark {
+	writers := slices.Clone(d.mark.Writers)
+	if !slices.Contains(writers, l.writer()) {
+		writers = append(writers, l.writer())
+	}
+	return mark{Format: markFormat, Writers: writers, Sweep: l.Sweep, Append: l.Append, Order: l.order, Partition: l.partition, UUID: d.uuid}
+}
+
+// destination is a table as the server has it.
+type destination struct {
+	uuid, engine string
+	mark         mark
+	columns      []storedColumn
+}
+
+type storedColumn struct {
+	name, typ string
+	// computed is true if it has an expression, which rowtide's own columns never do.
+	computed          bool
+	sorts, partitions bool
+}
+
+func (d *destination) column(name string) (storedColumn, bool) {
+	i := slices.IndexFunc(d.columns, func(c storedColumn) bool { return c.name == name })
+	if i < 0 {
+		return storedColumn{}, false
+	}
+	return d.columns[i], true
+}
+
+// describe returns the destination of l, and whether there is one.
+func (s *Sink) describe(ctx context.Context, l *layout) (d *destination, exists bool, err error) {
+	d = &destination{}
+	database, name := sqltext.String(l.database), sqltext.String(l.name)
+	var comment string
+	exists, err = s.queryRow(ctx, fmt.Sprintf(
+		"SELECT toString(uuid), engine_full, comment FROM system.tables WHERE database = %s AND name = %s", database, name),
+		&d.uuid, &d.engine, &comment)
+	if exists && err == nil {
+		d.mark = parseMark(comment)
+		err = s.query(ctx, fmt.Sprintf("SELECT name, type, toBool(default_kind != ''), toBool(is_in_sorting_key), "+
+			"toBool(is_in_partition_key) FROM system.columns WHERE database = %s AND table = %s ORDER BY position", database, name),
+			func(rows driver.Rows) error {
+				var c storedColumn
+				err := rows.Scan(&c.name, &c.typ, &c.computed, &c.sorts, &c.partitions)
+				d.columns = append(d.columns, c)
+				return err
+			})
+	}
+	if err != nil {
+		return nil, false, s.failure("describe "+l.table(), err)
+	}
+	return d, exists, nil
+}
+
+func (s *Sink) databaseExists(ctx context.Context) (bool, error) {
+	exists, err := s.queryRow(ctx, "SELECT name FROM system.databases WHERE name = "+sqltext.String(s.endpoint.database), new(string))
+	if err != nil {
+		return false, s.failure("list the databases", err)
+	}
+	return exists, nil
+}

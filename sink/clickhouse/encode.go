@@ -1,0 +1,105 @@
+package clickhouse
+
+import (
+	"bytes"
+	"sync"
+	"time"
+
+	"github.com/ClickHouse/ch-go/proto"
+	chcolumn "github.com/ClickHouse/clickhouse-go/v2/lib/column"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/sink/clickhouse/internal/native"
+)
+
+// encoder carries one column at a time into the driver. Having the driver decode our own bytes avoids its Append
+// methods, which box each value and silently wrap or truncate some.
+type encoder struct {
+	buf    []byte
+	source bytes.Reader
+	reader *proto.Reader
+}
+
+// maxKeptBuffer stops one huge value from pinning its size in the pool.
+const maxKeptBuffer = 8 << 20
+
+var encoders = sync.Pool{New: func() any {
+	e := &encoder{}
+	e.reader = proto.NewReader(&e.source)
+	return e
+}}
+
+// fill puts the batch into the driver's empty columns, which match l.columns.
+func (l *layout) fill(into []chcolumn.Interface, b *change.Batch, limits native.Limits, now time.Time) (adjusted int64, err error) {
+	if !l.matches(b) {
+		return 0, change.TableErrorf("%w: its rows do not have the columns of the ClickHouse table %s", change.ErrTableChanged, l.table())
+	}
+	// After an error the reader may hold unread bytes, so only success returns the encoder.
+	e, _ := encoders.Get().(*encoder)
+	for i, c := range l.columns {
+		if c.encode != nil {
+			e.buf = c.encode(e.buf[:0], b.Rows, now)
+		} else {
+			n, err := l.encodeColumn(e, b, i, limits)
+			if err != nil {
+				return 0, err
+			}
+			adjusted += n
+		}
+		e.source.Reset(e.buf)
+		if err := into[i].Decode(e.reader, len(b.Rows)); err != nil {
+			return 0, change.TableErrorf("the ClickHouse driver cannot take the column %q (%w): list it under `exclude_columns`", c.name, err)
+		}
+	}
+	if cap(e.buf) <= maxKeptBuffer {
+		encoders.Put(e)
+	}
+	return adjusted, nil
+}
+
+// matches guards the encoder, which would misread a batch of another shape.
+func (l *layout) matches(b *change.Batch) bool {
+	if len(b.Columns) != len(l.Columns) {
+		return false
+	}
+	for i, c := range b.Table.Columns {
+		if c.Name != l.columns[i].name || c.Type != l.columns[i].format.Type || b.Columns[i].Len() != len(b.Rows) {
+			return false
+		}
+	}
+	return true
+}
+
+func (l *layout) encodeColumn(e *encoder, b *change.Batch, i int, limits native.Limits) (adjusted int64, err error) {
+	emptied, err := l.checkStates(b, i)
+	if err != nil {
+		return 0, err
+	}
+	c := l.columns[i]
+	var clamped int64
+	e.buf, clamped = native.Append(e.buf[:0], &b.Columns[i], c.format, limits)
+	if clamped > 0 && l.Identifies(i) {
+		return 0, change.TableErrorf("the column %q has a date outside ClickHouse's range, and decides where its row is kept, "+
+			"so it cannot be adjusted: set `types: {%q: String}`", c.name, c.name)
+	}
+	return clamped + emptied, nil
+}
+
+// checkStates refuses a missing value that would be stored as something else, and counts the NULL arrays, which
+// are stored empty. A delete needs only the columns that find its row.
+func (l *layout) checkStates(b *change.Batch, i int) (emptied int64, err error) {
+	c, identifies := l.columns[i], l.Identifies(i)
+	for row, state := range b.Columns[i].States {
+		switch {
+		case state == change.Present, state == change.Null && c.format.Nullable:
+		case b.Rows[row].Op == change.Delete && !identifies:
+		case state == change.Null && c.format.Array:
+			emptied++
+		case state == change.Null:
+			return 0, change.TableErrorf("%w: the column %q has a NULL, and was NOT NULL", change.ErrTableChanged, c.name)
+		default:
+			return 0, change.TableErrorf("a row came without its column %q: `rowtide check` says what the source's log lacks", c.name)
+		}
+	}
+	return emptied, nil
+}

@@ -1,0 +1,171 @@
+package clickhouse
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/ClickHouse/ch-go/proto"
+	ch "github.com/ClickHouse/clickhouse-go/v2"
+
+	"github.com/rowtide/rowtide/change"
+)
+
+// transientCodes are the errors that can pass by themselves. None is blamed on a table, since a server in trouble
+// gives them for whichever table comes next.
+var transientCodes = []proto.Error{
+	// The network and time-outs.
+	3, 32, 33, 95, 96, 159, 160, 198, 203, 209, 210, 279, 319, 473,
+	// Load: memory, threads, queries, quotas, parts and mutations.
+	173, 201, 202, 241, 252, 439, 692, 745,
+	// Read-only, shutting down or still starting.
+	164, 236, 242, 394, 667, 735,
+	// Disks and object stores.
+	74, 75, 76, 107, 243, 425, 499, 500, 1000, 1001,
+	// Replicas and Keeper.
+	225, 244, 285, 286, 289, 517, 999,
+}
+
+var (
+	// loginCodes are UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD, IP_ADDRESS_NOT_ALLOWED and AUTHENTICATION_FAILED.
+	loginCodes = []proto.Error{192, 193, 194, 195, 516}
+	// settingCodes are UNKNOWN_SETTING and SETTING_CONSTRAINT_VIOLATION.
+	settingCodes = []proto.Error{115, 452}
+)
+
+const (
+	codeUnknownTable    proto.Error = 60
+	codeUnknownDatabase proto.Error = 81
+	codeReadOnly        proto.Error = 164
+	codeUnfinished      proto.Error = 341
+	codeAccessDenied    proto.Error = 497
+)
+
+// refusal is a server's exception, less its message.
+type refusal proto.Error
+
+func (r refusal) Error() string {
+	if code := proto.Error(r); code.IsAError() {
+		return fmt.Sprintf("code %d (%s)", int(r), code.String())
+	}
+	return fmt.Sprintf("code %d", int(r))
+}
+
+// codeOf returns the server's code in err, classified or not, or 0.
+func codeOf(err error) proto.Error {
+	if ex, ok := errors.AsType[*ch.Exception](err); ok {
+		return proto.Error(ex.Code)
+	}
+	r, _ := errors.AsType[refusal](err)
+	return proto.Error(r)
+}
+
+func classed(class change.Class, format string, args ...any) error {
+	return &change.Error{Class: class, Err: fmt.Errorf(format, args...)}
+}
+
+// failure classifies an error that no table is to blame for. It passes on no text from the server or the driver,
+// either of which can quote a row.
+func (s *Sink) failure(doing string, err error) error {
+	if known, ok := errors.AsType[*change.Error](err); ok {
+		return known
+	}
+	return s.endpoint.classify("ClickHouse at "+s.endpoint.addr+" could not "+doing, err)
+}
+
+func (e endpoint) classify(what string, err error) error {
+	code := codeOf(err)
+	status, isHTTP := errors.AsType[*ch.HTTPError](err)
+	switch {
+	case slices.Contains(transientCodes, code):
+		return classed(change.Transient, "%s: %w", what, refusal(code))
+	case slices.Contains(loginCodes, code):
+		return classed(change.Permanent, "ClickHouse at %s refused the user %q with %w: correct the user and password in the URL",
+			e.addr, e.user, refusal(code))
+	case slices.Contains(settingCodes, code):
+		return classed(change.Permanent, "%s: %w: use ClickHouse %s or later, and lift the constraints on the settings of the user %q",
+			what, refusal(code), oldestVersion, e.user)
+	case code == codeAccessDenied:
+		return classed(change.Permanent, "%s: %w: `rowtide check` prints the GRANT that is missing", what, refusal(code))
+	case code != 0:
+		return classed(change.Permanent, "%s: %w: mend the cause, which is in the server's log", what, refusal(code))
+	case isHTTP && (status.StatusCode >= 500 || status.StatusCode == http.StatusRequestTimeout || status.StatusCode == http.StatusTooManyRequests):
+		return classed(change.Transient, "%s: HTTP status %d", what, status.StatusCode)
+	case isHTTP:
+		return classed(change.Permanent, "%s: HTTP status %d: %s, and that any proxy lets the request through", what, status.StatusCode, portAdvice)
+	}
+	cause, _ := networkCause(err)
+	return classed(change.Transient, "%s: %w", what, cause)
+}
+
+// tableFailure classifies the error of a statement on one table. A materialized view can throw any code at all, so
+// the table is blamed for each one that is not known to reach further.
+func (s *Sink) tableFailure(doing string, err error) error {
+	if known, ok := errors.AsType[*change.Error](err); ok {
+		return known
+	}
+	code, failure := codeOf(err), s.failure(doing, err)
+	class, _ := change.Classify(failure)
+	switch {
+	case code == codeUnknownDatabase:
+		return classed(change.Permanent, "%w: the ClickHouse database %q is gone", change.ErrTableChanged, s.endpoint.database)
+	case code == codeUnfinished:
+		// A mutation is stuck, or was cut short.
+		return &change.Error{Class: change.Transient, Local: true, Err: failure}
+	case code == 0 || slices.Contains(loginCodes, code) || slices.Contains(settingCodes, code):
+		return failure
+	}
+	return &change.Error{Class: class, Local: class == change.Permanent, Err: failure}
+}
+
+// serverMessage returns the first line of the server's own words. It is only for statements that touch no rows.
+func serverMessage(err error) string {
+	ex, ok := errors.AsType[*ch.Exception](err)
+	if !ok {
+		return ""
+	}
+	line, _, _ := strings.Cut(ex.Message, "\n")
+	return fmt.Sprintf("%.200s", line)
+}
+
+const portAdvice = "check that the URL's scheme fits its port " +
+	"(usually clickhouse:// 9000, clickhouse:// with secure=true 9440, http:// 8123, https:// 8443)"
+
+// connectError explains why no connection could be made.
+func (e endpoint) connectError(err error) error {
+	what := "cannot connect to ClickHouse at " + e.addr
+	if bad, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return classed(change.Permanent, "%s: %w: use the host name on the certificate, and name its authority's PEM file with ca_file", what, bad.Err)
+	}
+	if _, isHTTP := errors.AsType[*ch.HTTPError](err); isHTTP || codeOf(err) != 0 {
+		return e.classify(what, err)
+	}
+	cause, known := networkCause(err)
+	if !known {
+		return classed(change.Permanent, "%s: it answers in another protocol: %s", what, portAdvice)
+	}
+	return classed(change.Transient, "%s: %w: check that the server is up at that address, and %s", what, cause, strings.TrimPrefix(portAdvice, "check "))
+}
+
+// networkCause digs the reason out of the driver's wrapping, which can hold a URL or a piece of a reply.
+func networkCause(err error) (cause error, known bool) {
+	if errors.Is(err, context.Canceled) {
+		return context.Canceled, true
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err, true
+	}
+	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() || errors.Is(err, ch.ErrAcquireConnTimeout) {
+		return context.DeadlineExceeded, true
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errors.New("the server closed the connection"), true
+	}
+	return errors.New("the connection broke"), false
+}

@@ -1,0 +1,53 @@
+package clickhouse
+
+import (
+	"context"
+
+	ch "github.com/ClickHouse/clickhouse-go/v2"
+
+	"github.com/rowtide/rowtide/sink/clickhouse/internal/native"
+)
+
+// server is what depends on the server's version.
+type server struct {
+	version        string
+	limits         native.Limits
+	insertSettings ch.Settings
+}
+
+// probeSQL tries the features themselves, which backports and vendors' builds set apart from version numbers.
+const probeSQL = `WITH ['0001-01-01', '9999-12-31'] AS days SELECT version(),
+	toBool(arrayAll(d -> toString(toDate32OrZero(d)) = d, days)),
+	toBool(arrayAll(d -> startsWith(toString(toDateTime64OrZero(d || ' 00:00:00', 6, 'UTC')), d), days)),
+	toBool('deduplicate_insert' IN (SELECT name FROM system.settings))`
+
+// probe asks the server about itself once.
+func (s *Sink) probe(ctx context.Context) (*server, error) {
+	if known := s.server.Load(); known != nil {
+		return known, nil
+	}
+	srv := &server{limits: native.Years1900To2299, insertSettings: ch.Settings{
+		"async_insert": 0,
+		// Rows that are written again after a sweep would be dropped as duplicates.
+		"insert_deduplicate": 0,
+		// Over HTTP the server announces no types, so it has to refuse other ones.
+		"input_format_native_allow_types_conversion": 0,
+		// A load in key order can touch any number of partitions, and no retry would cure that.
+		"max_partitions_per_insert_block": 0,
+	}}
+	var wideDates, wideTimes, newDeduplication bool
+	if _, err := s.queryRow(ctx, probeSQL, &srv.version, &wideDates, &wideTimes, &newDeduplication); err != nil {
+		return nil, s.failure("ask for the server's version", err)
+	}
+	if wideDates {
+		srv.limits.Days = native.Years1To9999.Days
+	}
+	if wideTimes {
+		srv.limits.Micros = native.Years1To9999.Micros
+	}
+	if newDeduplication {
+		srv.insertSettings["deduplicate_insert"] = "disable"
+	}
+	s.server.Store(srv)
+	return srv, nil
+}

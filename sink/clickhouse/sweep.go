@@ -1,0 +1,99 @@
+package clickhouse
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"math/big"
+
+	ch "github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
+	"github.com/rowtide/rowtide/sink/clickhouse/internal/sqltext"
+)
+
+// Sweep removes every row below line, delete markers too. It looks for one first, since even a DELETE that matches
+// nothing is a mutation of every part. It remembers nothing, so rows that land late go at the next call.
+func (s *Sink) Sweep(ctx context.Context, t sink.Table, line lsn.Version) error {
+	l, err := s.layout(t)
+	if err != nil {
+		return err
+	}
+	if !t.Sweep || t.Append {
+		return change.TableErrorf("the ClickHouse table %s keeps its history, and is never swept", l.table())
+	}
+	_, found, err := s.findVersion(ctx, l.table(), compareVersion("<", line))
+	if err != nil {
+		return s.explain(ctx, l, "read "+l.table(), err)
+	}
+	if !found {
+		return nil
+	}
+	// Whatever has the name now may not be ours.
+	if err := s.confirm(ctx, l); err != nil {
+		return err
+	}
+	wait := ch.Context(ctx, ch.WithSettings(ch.Settings{"lightweight_deletes_sync": 2}))
+	if err := s.exec(wait, mutationTimeout, "DELETE FROM "+l.table()+" WHERE "+compareVersion("<", line)); err != nil {
+		return s.explain(ctx, l, "delete old rows from "+l.table(), err)
+	}
+	return nil
+}
+
+// Epoch returns the highest epoch in the database's tables that rowtide made.
+func (s *Sink) Epoch(ctx context.Context) (uint16, error) {
+	tables, err := s.markedTables(ctx)
+	if err != nil {
+		return 0, err
+	}
+	var highest uint16
+	for _, table := range tables {
+		// max() would read the whole column. Asking for any row of a higher epoch reads little but the index.
+		for highest < math.MaxUint16 {
+			epoch, found, err := s.findVersion(ctx, table, compareVersion(">=", lsn.LoadVersion(lsn.Position{Epoch: highest + 1}, 0)))
+			// A table that the user cannot read is another pipeline's, or Check has refused it.
+			if code := codeOf(err); err != nil && code != codeAccessDenied && code != codeUnknownTable {
+				return 0, s.failure("read "+table, err)
+			}
+			if !found {
+				break
+			}
+			highest = epoch
+		}
+	}
+	return highest, nil
+}
+
+func (s *Sink) markedTables(ctx context.Context) (tables []string, err error) {
+	sql := fmt.Sprintf("SELECT name, comment FROM system.tables WHERE database = %[1]s AND name IN "+
+		"(SELECT table FROM system.columns WHERE database = %[1]s AND name = '%[2]s' AND type = 'UInt128')",
+		sqltext.String(s.endpoint.database), versionColumn)
+	err = s.query(ctx, sql, func(rows driver.Rows) error {
+		var name, comment string
+		err := rows.Scan(&name, &comment)
+		if parseMark(comment).Format != 0 {
+			tables = append(tables, sqltext.Name(s.endpoint.database)+"."+sqltext.Name(name))
+		}
+		return err
+	})
+	if err != nil {
+		return nil, s.failure("list the tables", err)
+	}
+	return tables, nil
+}
+
+// findVersion returns the epoch of any one row that meets the condition.
+func (s *Sink) findVersion(ctx context.Context, table, condition string) (epoch uint16, found bool, err error) {
+	sql := fmt.Sprintf("SELECT toUInt16(bitShiftRight(%s, 112)) FROM %s WHERE %s LIMIT 1", versionColumn, table, condition)
+	found, err = s.queryRow(ctx, sql, &epoch)
+	return epoch, found, err
+}
+
+// compareVersion quotes the number, since the server reads a bare one above 64 bits as a float.
+func compareVersion(operator string, v lsn.Version) string {
+	n, _ := new(big.Int).SetString(v.String(), 16)
+	return fmt.Sprintf("%s %s toUInt128('%s')", versionColumn, operator, n)
+}

@@ -1,0 +1,120 @@
+package clickhouse
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	ch "github.com/ClickHouse/clickhouse-go/v2"
+)
+
+// endpoint is what a URL says.
+type endpoint struct {
+	addr, user, password, database string
+	http, secure                   bool
+	caFile                         string
+	compression                    ch.CompressionMethod
+}
+
+const urlForm = "write it as clickhouse://user:password@host:9000/database"
+
+// parseURL's errors continue the words "the ClickHouse URL". They quote no part of it but a parameter's name, since
+// in a malformed URL any part can be the password.
+func parseURL(raw string) (endpoint, error) {
+	u, err := url.Parse(raw)
+	// An @ past the host is the end of a password that holds a bare slash, question mark or hash.
+	if err != nil || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
+		return endpoint{}, errors.New("is malformed: " + urlForm + ", and percent-encode any of @ : / ? # % in the password")
+	}
+	e := endpoint{
+		user:        cmp.Or(u.User.Username(), "default"),
+		database:    strings.Trim(u.Path, "/"),
+		http:        u.Scheme != "clickhouse",
+		secure:      u.Scheme == "https",
+		compression: ch.CompressionNone,
+	}
+	e.password, _ = u.User.Password()
+	switch {
+	case !slices.Contains([]string{"clickhouse", "http", "https"}, u.Scheme):
+		return endpoint{}, errors.New("must start with clickhouse://, http:// or https://")
+	case u.Hostname() == "" || strings.Contains(u.Host, ","):
+		return endpoint{}, errors.New("must name one host: " + urlForm)
+	case e.database == "" || strings.Contains(e.database, "/"):
+		return endpoint{}, errors.New("must name one database: " + urlForm)
+	}
+	if err := e.setParameters(u.RawQuery); err != nil {
+		return endpoint{}, err
+	}
+	port := cmp.Or(u.Port(), e.defaultPort())
+	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+		return endpoint{}, errors.New("has a port that is not between 1 and 65535")
+	}
+	e.addr = net.JoinHostPort(u.Hostname(), port)
+	return e, nil
+}
+
+func (e *endpoint) setParameters(query string) error {
+	values, err := url.ParseQuery(query)
+	if err != nil {
+		return errors.New("has malformed parameters: write them as ?name=value&name=value")
+	}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if len(values[name]) > 1 {
+			return fmt.Errorf("has the parameter %q more than once", name)
+		}
+		if err := e.setParameter(name, values.Get(name)); err != nil {
+			return err
+		}
+	}
+	if values.Has("ca_file") && (!e.secure || e.caFile == "") {
+		return errors.New("has ca_file, which needs a path and TLS: use https://, or clickhouse:// with secure=true")
+	}
+	return nil
+}
+
+var compressions = map[string]ch.CompressionMethod{
+	"none": ch.CompressionNone, "lz4": ch.CompressionLZ4, "zstd": ch.CompressionZSTD,
+}
+
+func (e *endpoint) setParameter(name, value string) error {
+	switch name {
+	case "secure":
+		secure, err := strconv.ParseBool(value)
+		if err != nil {
+			return errors.New("has a bad secure: use true or false")
+		}
+		if e.http && secure != e.secure {
+			return errors.New("has a secure that contradicts its scheme: leave it out, and choose http:// or https://")
+		}
+		e.secure = secure
+	case "ca_file":
+		e.caFile = value
+	case "compress":
+		method, ok := compressions[value]
+		if !ok {
+			return errors.New("has a bad compress: use none, lz4 or zstd")
+		}
+		e.compression = method
+	default:
+		return fmt.Errorf("has the unknown parameter %q: the known ones are secure, ca_file and compress", name)
+	}
+	return nil
+}
+
+func (e *endpoint) defaultPort() string {
+	switch {
+	case e.http && e.secure:
+		return "8443"
+	case e.http:
+		return "8123"
+	case e.secure:
+		return "9440"
+	}
+	return "9000"
+}

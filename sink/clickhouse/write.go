@@ -1,0 +1,91 @@
+package clickhouse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	ch "github.com/ClickHouse/clickhouse-go/v2"
+	chcolumn "github.com/ClickHouse/clickhouse-go/v2/lib/column"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/sink"
+	"github.com/rowtide/rowtide/sink/clickhouse/internal/sqltext"
+)
+
+// slowestLink is the rate, in bytes a second, that an insert's time limit allows for.
+const slowestLink = 256 << 10
+
+// Write inserts the batch's rows in one statement, and returns once the server has synced them.
+func (s *Sink) Write(ctx context.Context, t sink.Table, b *change.Batch, now time.Time) (adjusted int64, err error) {
+	if len(b.Rows) == 0 {
+		return 0, nil
+	}
+	l, err := s.layout(t)
+	if err != nil {
+		return 0, err
+	}
+	srv, err := s.probe(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if adjusted, err = s.insert(ctx, l, srv, b, now); err != nil {
+		return 0, s.explain(ctx, l, "insert into "+l.table(), err)
+	}
+	return adjusted, nil
+}
+
+// explain classifies the error of a statement on the rows of l. Codes do not tell a changed table from a broken
+// materialized view on it, so it looks at the table.
+func (s *Sink) explain(ctx context.Context, l *layout, doing string, err error) error {
+	failure := s.tableFailure(doing, err)
+	if _, local := change.Classify(failure); local && codeOf(err) != 0 && codeOf(err) != codeAccessDenied {
+		if changed := s.confirm(ctx, l); errors.Is(changed, change.ErrTableChanged) {
+			return changed
+		}
+	}
+	return failure
+}
+
+func (s *Sink) insert(ctx context.Context, l *layout, srv *server, b *change.Batch, now time.Time) (adjusted int64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout+time.Duration(b.Bytes/slowestLink)*time.Second)
+	defer cancel()
+	select {
+	case s.inserts <- struct{}{}:
+		defer func() { <-s.inserts }()
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+	names := make([]string, len(l.columns))
+	header := make([]ch.ColumnNameAndType, len(l.columns))
+	for i, c := range l.columns {
+		names[i], header[i] = c.name, ch.ColumnNameAndType{Name: c.name, Type: c.typ}
+	}
+	ctx = ch.Context(ctx, ch.WithSettings(srv.insertSettings), ch.WithColumnNamesAndTypes(header))
+	// With no space before the list the driver does not try to match the names, which it cannot unescape.
+	batch, err := s.conn.PrepareBatch(ctx, fmt.Sprintf("INSERT INTO %s(%s)", l.table(), sqltext.Names(names)))
+	if err != nil {
+		return 0, err
+	}
+	columns := batch.Columns()
+	if err = l.checkHeader(columns); err == nil {
+		adjusted, err = l.fill(columns, b, srv.limits, now)
+	}
+	if err != nil {
+		_ = batch.Abort()
+		return 0, err
+	}
+	return adjusted, batch.Send()
+}
+
+// checkHeader matters because the driver reads our bytes as whatever type the server announced.
+func (l *layout) checkHeader(columns []chcolumn.Interface) error {
+	for i, want := range l.columns {
+		if len(columns) != len(l.columns) || columns[i].Name() != want.name || string(columns[i].Type()) != want.typ {
+			return change.TableErrorf("%w: the ClickHouse table %s no longer has the column %q as %s",
+				change.ErrTableChanged, l.table(), want.name, want.typ)
+		}
+	}
+	return nil
+}
