@@ -33,7 +33,7 @@ lint: $(LINTERS)/.complete
 	$(LINTERS)/bin/golangci-lint run $(PKGS)
 	$(LINTERS)/bin/shellcheck .ci/run
 
-# Not `go run`, which reports a clean stop by Ctrl-C as a failure.
+# Not `go run`, which does not pass SIGTERM on to its program.
 demo: build
 	go build -o bin/demo ./internal/demo
 	@exec bin/demo -rowtide bin/rowtide $(ARGS)

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/rowtide/rowtide/internal/testbed"
+)
+
+func TestMain(m *testing.M) { testbed.Main(m) }
+
+// newHarness starts servers of its own, since ClickHouse in a container could not reach PostgreSQL by our URL.
+func newHarness(t *testing.T) *harness {
+	return &harness{
+		postgres:   testbed.OwnPostgres(t, "timezone=Asia/Tokyo").Server, // a user's server need not be in UTC
+		clickhouse: testbed.OwnClickHouse(t).Server,
+		progress:   t.Output(),
+	}
+}
+
+func TestEveryScenarioEndsWithTheRightRows(t *testing.T) {
+	h := newHarness(t)
+	h.binary = testbed.Binary(t)
+	for _, s := range scenarios {
+		t.Run(s.name, func(t *testing.T) {
+			s.rows = 250
+			if _, err := h.measure(t.Context(), s, 1); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
+
+func TestWrongDestinationFailsTheRun(t *testing.T) {
+	h := newHarness(t)
+	for _, damage := range []string{
+		"DELETE WHERE id = 2",
+		"UPDATE amount = amount + toDecimal64('0.01', 2) WHERE id = 2",
+		"UPDATE created_at = addMicroseconds(created_at, 1) WHERE id = 2",
+	} {
+		careless := postgresqlFunction
+		careless.name = "careless"
+		careless.run = func(ctx context.Context, e *entry) (usage, error) {
+			used, err := insertFromPostgres(ctx, e)
+			e.destination.Exec(t, "ALTER TABLE orders "+damage+" SETTINGS mutations_sync = 1")
+			return used, err
+		}
+		s := scenario{name: "all", workload: orders, rows: 3, contenders: []contender{postgresqlFunction, recvlogical, careless}}
+		if _, err := h.measure(t.Context(), s, 1); err == nil || !strings.Contains(err.Error(), "careless: the destination differs") {
+			t.Errorf("%s gave %v", damage, err)
+		}
+	}
+	left, err := testbed.QueryPostgres(t.Context(), h.postgres.URL, "SELECT datname FROM pg_database WHERE datname LIKE 'bench%'")
+	left = append(left, h.clickhouse.Database("system").Query(t, "SHOW DATABASES LIKE 'bench%'")...)
+	if err != nil || len(left) > 0 {
+		t.Errorf("databases left behind: %v, %v", left, err)
+	}
+}
+
+func TestReportGivesMediansAndRanges(t *testing.T) {
+	run := func(ours, theirs time.Duration, rss int64) []sample {
+		return []sample{{ours * time.Second, usage{ours * time.Millisecond, rss << 20}}, {elapsed: theirs * time.Second}}
+	}
+	r := result{scenarios[0], [][]sample{run(4, 4, 60), run(1, 5, 50), run(2, 8, 90)}}
+	r.rows = 4000
+	var out strings.Builder
+	if err := report(&out, []result{r}); err != nil {
+		t.Fatal(err)
+	}
+	const want = `scenario  rows   by            rows/s               rowtide's ratio   CPU µs/row        peak RSS MiB
+load      4,000  rowtide       2,000 (1,000–4,000)  -                 0.50 (0.25–1.00)  60 (50–90)
+load      4,000  postgresql()  800 (500–1,000)      4.00 (1.00–5.00)  -                 -
+`
+	if diff := cmp.Diff(want, out.String()); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}

@@ -1,0 +1,28 @@
+package main
+
+import "context"
+
+// rowtideLoad first meets the table when it is full.
+var rowtideLoad = contender{name: "rowtide", run: rowtideSync, finish: rowtideDrop}
+
+// rowtideFollow loads the table while it is empty, so that every row comes through the log.
+var rowtideFollow = contender{
+	name: "rowtide",
+	prepare: func(ctx context.Context, e *entry) error {
+		_, err := rowtideSync(ctx, e)
+		return err
+	},
+	run:    rowtideSync,
+	finish: rowtideDrop,
+}
+
+func rowtideSync(ctx context.Context, e *entry) (usage, error) {
+	return e.command(ctx, e.binary, "sync", "--source", e.source.URL, "--sink", e.destination.URL, "--state", e.stateDir())
+}
+
+func rowtideDrop(ctx context.Context, e *entry) error {
+	_, err := e.command(ctx, e.binary, "drop", "--yes", "--source", e.source.URL, "--state", e.stateDir())
+	return err
+}
+
+func (e *entry) stateDir() string { return e.workspace.Dir + "/state" }
