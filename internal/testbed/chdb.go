@@ -9,6 +9,7 @@ import (
 	"runtime"
 
 	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
 )
 
 // chDB is ClickHouse's own build of the whole engine as a library. Unlike the
@@ -45,14 +46,24 @@ func chdbCommand(ctx context.Context, config string) (*exec.Cmd, error) {
 		return nil, err
 	}
 	// The endless last statement keeps the listeners open.
-	cmd := exec.Command(self, "clickhouse", "--config-file="+config, "--query=SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP; "+
-		"SELECT sleep(1) FROM system.numbers SETTINGS max_block_size=1 FORMAT Null")
+	cmd := exec.Command(self, "clickhouse", "--config-file="+config, "--interactive", "--log-level=warning",
+		"--query=SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP; "+
+			"SELECT sleep(1) FROM system.numbers SETTINGS max_block_size=1 FORMAT Null")
 	cmd.Env = append(os.Environ(), chdbEnv+"="+library)
 	return cmd, nil
 }
 
 // serveChDB returns only if the server fails.
 func serveChDB(library string, args []string) error {
+	// Unless it is interactive, which takes a terminal as input, chDB aborts at a wrong password or a reset socket.
+	// See https://github.com/ClickHouse/ClickHouse/issues/115666.
+	terminal, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY, 0)
+	if err == nil {
+		err = unix.Dup2(terminal, unix.Stdin)
+	}
+	if err != nil {
+		return fmt.Errorf("opening a pseudo-terminal: %w", err)
+	}
 	handle, err := purego.Dlopen(library, purego.RTLD_NOW)
 	if err != nil {
 		return err

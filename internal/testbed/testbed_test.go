@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	ch "github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/google/go-cmp/cmp"
 )
 
@@ -85,6 +86,22 @@ func TestClickHouseNeedsItsPassword(t *testing.T) {
 	s.http.User = url.UserPassword(s.http.User.Username(), "wrong")
 	if err := s.ping(t.Context()); err == nil || !strings.Contains(err.Error(), "AUTHENTICATION_FAILED") {
 		t.Errorf("wrong password gave %v", err)
+	}
+}
+
+func TestClickHouseOutlivesBadConnections(t *testing.T) {
+	db := OwnClickHouse(t)
+	for range 5 {
+		conn, err := ch.Open(&ch.Options{Addr: []string{db.Server.native.Host}, Auth: ch.Auth{Username: "rowtide", Password: "wrong"}})
+		must(t, err)
+		if err := conn.Ping(t.Context()); err == nil || !strings.Contains(err.Error(), "code: 516") {
+			t.Errorf("wrong password gave %v", err)
+		}
+		must(t, conn.Close())
+		wantRows(t, db.Query(t, "SELECT 1"), []string{"1"})
+	}
+	if log := string(db.Server.ws.logTail()); strings.Contains(log, "<Trace>") || strings.Contains(log, "<Fatal>") {
+		t.Errorf("the log should hold only warnings and errors:\n%s", log)
 	}
 }
 
