@@ -45,7 +45,7 @@ func (s *Sink) Check(ctx context.Context, tables []sink.Table) ([]change.Problem
 }
 
 func checkVersion(version string) []change.Problem {
-	if proto.CheckMinVersion(proto.ParseVersion(oldestVersion), proto.ParseVersion(version)) {
+	if proto.CheckMinVersion(proto.ParseVersion(oldestVersion+".0"), proto.ParseVersion(version)) {
 		return nil
 	}
 	return []change.Problem{{Message: "ClickHouse " + version + " is too old", Fix: "upgrade it to " + oldestVersion + " or later"}}

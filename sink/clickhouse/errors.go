@@ -100,8 +100,7 @@ func (e endpoint) classify(what string, err error) error {
 	case isHTTP:
 		return classed(change.Permanent, "%s: HTTP status %d: %s, and that any proxy lets the request through", what, status.StatusCode, portAdvice)
 	}
-	cause, _ := networkCause(err)
-	return classed(change.Transient, "%s: %w", what, cause)
+	return classed(change.Transient, "%s: %w", what, networkCause(err))
 }
 
 // tableFailure classifies the error of a statement on one table. A materialized view can throw any code at all, so
@@ -146,26 +145,29 @@ func (e endpoint) connectError(err error) error {
 	if _, isHTTP := errors.AsType[*ch.HTTPError](err); isHTTP || codeOf(err) != 0 {
 		return e.classify(what, err)
 	}
-	cause, known := networkCause(err)
-	if !known {
+	cause := networkCause(err)
+	if errors.Is(cause, errGarbled) {
 		return classed(change.Permanent, "%s: it answers in another protocol: %s", what, portAdvice)
 	}
 	return classed(change.Transient, "%s: %w: check that the server is up at that address, and %s", what, cause, strings.TrimPrefix(portAdvice, "check "))
 }
 
+// errGarbled stands for any error of the driver that is not the network's.
+var errGarbled = errors.New("the reply was cut short or not understood")
+
 // networkCause digs the reason out of the driver's wrapping, which can hold a URL or a piece of a reply.
-func networkCause(err error) (cause error, known bool) {
+func networkCause(err error) error {
 	if errors.Is(err, context.Canceled) {
-		return context.Canceled, true
+		return context.Canceled
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok {
-		return op.Err, true
+		return op.Err
 	}
 	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() || errors.Is(err, ch.ErrAcquireConnTimeout) {
-		return context.DeadlineExceeded, true
+		return context.DeadlineExceeded
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return errors.New("the server closed the connection"), true
+		return errors.New("the server closed the connection")
 	}
-	return errors.New("the connection broke"), false
+	return errGarbled
 }
