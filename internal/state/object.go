@@ -34,6 +34,8 @@ type Object struct {
 	Log Outcome `json:"log,omitzero"`
 	// Strikes counts the jobs in a row that failed on this object's log rows.
 	Strikes int `json:"strikes,omitempty"`
+	// StruckAt is a position value that the checkpoint passes only once the rows that failed are loaded, or 0.
+	StruckAt uint64 `json:"struck_at,omitempty"`
 	// Fault is why the object needs a reload that nobody asked for. With no load pending, it waits for a resync.
 	Fault string `json:"fault,omitempty"`
 	// Gap warns that a destination which is never swept has missed changes.

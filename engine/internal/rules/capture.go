@@ -1,0 +1,228 @@
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/source"
+)
+
+// captureState is how far this process is with making sure of the source and the sink.
+type captureState struct {
+	// observed comes first: the guard must work even while the sink is down, and latency needs the clocks' difference.
+	observed bool
+	// tried is true after the first Prepare. Jobs open from then on, and one that finds the pipeline unprepared
+	// prepares it or bears the failure.
+	tried    bool
+	prepared bool
+	lost     bool // the history is, and a resync of everything has been asked for
+	kept     bool // the log is not rowtide's to give up
+	retryAt  time.Time
+	setbacks int
+}
+
+// Wanted is a table that the configuration chooses.
+type Wanted struct {
+	Name     string
+	Settings string
+	Quota    Quota
+	Bytes    int64
+}
+
+// NeedsStart reports whether there is no log to follow yet.
+func (c *Core) NeedsStart() bool {
+	return c.Checkpoint.IsZero() || c.capture.lost || c.Guard == state.Released
+}
+
+func (c *Core) unobserved() bool { return !c.capture.observed && !c.NeedsStart() }
+
+func (c *Core) mayPrepare() bool {
+	if !c.capture.tried {
+		return !c.capture.retryAt.After(c.now)
+	}
+	return slices.ContainsFunc(c.Jobs, func(j *state.Job) bool { return j.Status == state.Running })
+}
+
+// Prepared makes the objects match the configuration.
+func (c *Core) Prepared(tables []Wanted, findings []string) {
+	c.capture.tried, c.capture.prepared, c.Findings, c.quotas = true, true, findings, map[string]Quota{}
+	first := state.Historical
+	if c.Renew && c.Guard == "" {
+		first = state.TruncateAndLoad
+	}
+	var objects []*state.Object
+	wanted := map[string]bool{}
+	for _, t := range tables {
+		o := c.Find(t.Name)
+		if o == nil {
+			o = &state.Object{Name: t.Name}
+		}
+		if o.Settings != t.Settings {
+			// The old settings must not outlive this start: they may expose a column that is now left out.
+			c.detach(o)
+			if o.Load.Asked {
+				c.rewind(o)
+			} else {
+				c.reload(o, first, "its configuration changed")
+			}
+		}
+		if t.Quota.applies() {
+			c.quotas[t.Name] = t.Quota
+		}
+		o.Settings, o.Bytes, wanted[t.Name] = t.Settings, t.Bytes, true
+		objects = append(objects, o)
+	}
+	for _, o := range c.Objects {
+		if !wanted[o.Name] {
+			c.withdraw(o, state.Outcome{Status: state.Canceled, Reason: "no longer in the configuration"})
+			c.detach(o)
+		}
+	}
+	slices.SortFunc(objects, func(a, b *state.Object) int { return strings.Compare(a.Name, b.Name) })
+	c.Objects = objects
+	if c.set.Next != nil && c.anyLoad(func(l state.Load) bool { return historical(l) && l.Status != state.Deferred }) {
+		c.NextRun = c.now
+	}
+}
+
+// Started follows Prepared if capture had to start, at an offset in a new epoch. The tables that are attached
+// already are taken as they stand in the sink, with no load.
+func (c *Core) Started(at lsn.Offset, attached []Attachment) {
+	for _, o := range c.Objects {
+		if c.detach(o); o.Load.Pending() {
+			c.rewind(o)
+		} else {
+			c.reload(o, state.Historical, "")
+		}
+	}
+	c.Checkpoint, c.LastEvent, c.Offset = at, at, at
+	c.capture.observed, c.capture.lost, c.Renew, c.Guard, c.Retained = false, false, false, "", 0
+	c.log.ends, c.log.resumeAt = nil, time.Time{}
+	c.log.gen++
+	for _, a := range attached {
+		o := c.Find(a.Table.ID())
+		c.attach(o, a)
+		o.Load, o.Whole, o.Offset = state.Load{}, true, at
+	}
+}
+
+// NotPrepared reports why Prepare failed.
+func (c *Core) NotPrepared(err error) {
+	switch {
+	case errors.Is(err, change.ErrHistoryLost):
+		c.fail(withResyncAdvice(err))
+	case stopsPipeline(err), c.Checkpoint.IsZero() && !limited(err):
+		// A server that has never answered is more likely mistyped than down.
+		c.fail(err)
+	case c.Checkpoint.IsZero():
+		c.capture.retryAt = c.now.Add(longestLogBackoff)
+		outcome := state.Outcome{Status: state.Deferred, Reason: err.Error()}
+		if !c.set.Once {
+			outcome.RetryAt = c.capture.retryAt
+		}
+		c.run.due = false
+		c.recordEnded(state.Historical, outcome)
+	default:
+		c.capture.tried = true
+		c.Settle()
+		if j := c.follower(); j != nil {
+			c.stopLog(j, err)
+		}
+		for w := range c.loads() {
+			if w.entry.Status != state.Deferred {
+				c.setback(w, err)
+			}
+		}
+	}
+}
+
+// Observed reports a look at the log, taken between asked and now, or why there was none.
+func (c *Core) Observed(t Task, s source.Status, asked time.Time, err error) {
+	if c.NeedsStart() || c.Guard != "" || t.Gen != int64(c.Checkpoint.Epoch) {
+		return
+	}
+	c.capture.observed = true
+	if errors.Is(err, change.ErrHistoryLost) {
+		c.loseHistory(err)
+	}
+	if err != nil {
+		// Whatever else is wrong, a job will meet it too.
+		return
+	}
+	// The source read its clock at some time in between, so the estimate moves only if this look refutes it.
+	c.Skew = min(max(c.Skew, s.End.Time.Sub(c.now)), s.End.Time.Sub(asked))
+	c.Reaching(s.End)
+	c.guard(s.Retained)
+}
+
+func (c *Core) loseHistory(err error) {
+	switch {
+	case c.Renew:
+		c.capture.lost, c.capture.prepared = true, false
+		for w := range c.loads() {
+			c.rewind(w.Object)
+		}
+	case c.Paused:
+		c.LastError = withResyncAdvice(err).Error()
+	default:
+		c.fail(withResyncAdvice(err))
+	}
+}
+
+func withResyncAdvice(err error) error {
+	return fmt.Errorf("%w; run `rowtide resync` and start again, which reloads every table", err)
+}
+
+// Without max_retained_log, this much log is worth a warning.
+const notableLog = 10 << 30
+
+func (c *Core) guard(retained int64) {
+	limit, kept := c.set.MaxRetainedLog, humanize.IBytes(uint64(retained))
+	c.Retained, c.Alerts.Retained = retained, ""
+	switch most := humanize.IBytes(uint64(limit)); {
+	case limit == 0 && retained > notableLog:
+		c.Alerts.Retained = fmt.Sprintf("the source keeps %s of log for this pipeline; set max_retained_log to protect its disk", kept)
+	case limit == 0 || retained <= limit/2:
+	case retained <= limit:
+		c.Alerts.Retained = fmt.Sprintf("the source keeps %s of log for this pipeline; at max_retained_log (%s) it is given up, and every table is reloaded", kept, most)
+	case c.capture.kept:
+		c.Alerts.Retained = fmt.Sprintf("the source keeps %s of log, above max_retained_log (%s), in a slot that only its administrator may drop", kept, most)
+	default:
+		c.Guard = state.Releasing
+		c.LastError = fmt.Sprintf("the source kept %s of log, above max_retained_log (%s), so the log is given up", kept, most)
+		c.abortAll(state.Outcome{Status: state.Failed, Reason: c.LastError})
+	}
+}
+
+// Released reports the end of Release. Gone is false if the log is an administrator's, and still there.
+func (c *Core) Released(gone bool, err error) {
+	switch {
+	case err != nil && (c.set.Once || stopsPipeline(err)):
+		c.fail(err)
+		return
+	case err != nil:
+		return
+	case !gone:
+		c.Guard, c.LastError, c.capture.kept = "", "", true
+		c.guard(c.Retained)
+		return
+	}
+	why := c.LastError
+	c.Guard, c.Retained, c.Renew = state.Released, 0, c.Renew || !c.set.ManualReload
+	for _, o := range c.Objects {
+		c.detach(o)
+		if c.mend(o, why); o.Load.Pending() && o.Load.By != state.TruncateAndLoad {
+			o.Load.By = state.Historical
+		}
+	}
+	c.capture.tried, c.capture.prepared, c.run.due = true, false, false
+	c.recordEnded(state.Incremental, state.Outcome{Status: state.Failed, Reason: why})
+}

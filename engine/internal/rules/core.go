@@ -1,0 +1,155 @@
+// Package rules is the engine's pure core: it has no I/O, clock or goroutine.
+//
+// The caller sets the time with At, reports an event, calls Settle, saves the state, and only then runs what Tasks
+// lists. Tasks is derived from the state each time, so no order can be lost or repeated: a task that is no longer
+// listed is canceled, and what it still reports is ignored, because its Gen is stale.
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/lsn"
+)
+
+// ErrIncomplete says that work is left and nothing failed.
+var ErrIncomplete = errors.New("not finished")
+
+// Settings is the part of the configuration that the rules depend on.
+type Settings struct {
+	// Next returns the time of the run after one at t. It is nil for a continuous pipeline, and for Once.
+	Next func(t time.Time) time.Time
+	// Once asks for a single scheduled run.
+	Once           bool
+	Quota          Quota
+	Retries        int
+	RetryInterval  time.Duration
+	ManualReload   bool
+	MaxRetainedLog int64
+}
+
+// Core is a pipeline's saved state, with what one process knows besides.
+type Core struct {
+	*state.State
+	set    Settings
+	quotas map[string]Quota
+	now    time.Time
+	moved  bool // Settle changed something that must be saved
+
+	gens  map[string]int64 // by object
+	notes map[Task]string  // what each task waits on
+
+	capture captureState
+	run     runState
+	log     logState
+
+	over  bool
+	fatal error
+}
+
+// New takes over a saved state, and closes the jobs that the last process left running.
+func New(st *state.State, set Settings, now time.Time) *Core {
+	c := &Core{State: st, set: set, now: now, gens: map[string]int64{}, notes: map[Task]string{}}
+	for _, j := range c.Jobs {
+		if j.Status == state.Running {
+			c.abort(j, state.Outcome{Status: state.Failed, Reason: "cut off by a crash; its work resumes from the checkpoints"})
+		}
+	}
+	c.Failed = false
+	c.firstRun()
+	return c
+}
+
+// At sets the time of the events that follow.
+func (c *Core) At(now time.Time) { c.now = now.UTC() }
+
+// Settle applies the rules that time and the last event call for, and reports whether that changed the state.
+func (c *Core) Settle() bool {
+	c.moved = false
+	// Each step can make way for another: a job that opens with its quota spent ends at once.
+	for again := !c.over; again; {
+		again = c.stepJobs() || c.openJobs() || c.startLoads()
+		c.moved = c.moved || again
+	}
+	if waiting := c.waitingOn(); waiting != c.WaitingOn {
+		c.WaitingOn, c.moved = waiting, true
+	}
+	return c.moved
+}
+
+// Stop ends the process's work, once its tasks have reported what they could.
+func (c *Core) Stop(status state.Status, reason string) {
+	for _, j := range c.Jobs {
+		switch {
+		case j.Status != state.Running:
+		case j.Follows && c.continuous():
+			c.endLog(j)
+			c.finish(j)
+		default:
+			c.abort(j, state.Outcome{Status: status, Reason: reason})
+		}
+	}
+	if c.run.active || c.run.due {
+		c.run.last = state.Outcome{Status: status, Reason: reason}
+	}
+	c.over, c.NextRun = true, time.Time{}
+}
+
+// fail ends the process with a fault that only the user can mend.
+func (c *Core) fail(err error) {
+	c.abortAll(state.Outcome{Status: state.Failed, Reason: err.Error()})
+	c.over, c.fatal, c.NextRun = true, err, time.Time{}
+	c.LastError, c.Failed = err.Error(), true
+}
+
+// Over reports whether the process has nothing more to do.
+func (c *Core) Over() bool {
+	return c.over || c.set.Once && !c.run.due && !c.run.active && c.Guard != state.Releasing
+}
+
+// Result is the verdict on a process that is over.
+func (c *Core) Result() error {
+	if c.fatal != nil || !c.set.Once {
+		return c.fatal
+	}
+	var standings []*state.JobObject
+	for _, o := range c.Objects {
+		standings = append(standings, &state.JobObject{Name: o.Name, Outcome: o.Standing()})
+	}
+	last := c.run.last
+	switch failed := reasons(standings, state.Failed); {
+	case failed != "":
+		return errors.New(failed)
+	case last.Status == state.Failed || last.Status == state.CompletedWithFailures:
+		return errors.New(last.Reason)
+	case last.Status != state.Completed && last.RetryAt.IsZero():
+		return fmt.Errorf("%w (%s): %s", ErrIncomplete, last.Status, last.Reason)
+	case last.Status != state.Completed:
+		return fmt.Errorf("%w (%s until %s): %s", ErrIncomplete, last.Status, state.Stamp(last.RetryAt), last.Reason)
+	case c.anyLoad(func(state.Load) bool { return true }):
+		return fmt.Errorf("%w: a load is left for the next run", ErrIncomplete)
+	}
+	return nil
+}
+
+func (c *Core) continuous() bool { return c.set.Next == nil && !c.set.Once }
+
+// stamp puts an offset from the source into the pipeline's epoch.
+func (c *Core) stamp(o lsn.Offset) lsn.Offset {
+	o.Epoch = c.Checkpoint.Epoch
+	return o
+}
+
+// stopsPipeline reports whether no later job could get past err.
+func stopsPipeline(err error) bool {
+	class, local := change.Classify(err)
+	return class == change.Permanent && !local
+}
+
+func limited(err error) bool {
+	class, _ := change.Classify(err)
+	return class == change.RateLimit
+}

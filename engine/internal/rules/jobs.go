@@ -1,0 +1,218 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rowtide/rowtide/internal/state"
+)
+
+func (c *Core) open(kind state.JobType) *state.Job {
+	j := &state.Job{Type: kind, Outcome: state.Outcome{Status: state.Running}, StartedAt: c.now}
+	if kind == state.Incremental {
+		j.Offset = c.Offset
+	}
+	c.Jobs = append(c.Jobs, j)
+	return j
+}
+
+// record makes a job part of the history.
+func (c *Core) record(j *state.Job) *state.Job {
+	if j.ID == 0 {
+		c.LastJob++
+		j.ID = c.LastJob
+	}
+	return j
+}
+
+// recordEnded records a job that could not begin.
+func (c *Core) recordEnded(kind state.JobType, outcome state.Outcome) {
+	j := c.record(c.open(kind))
+	j.Outcome, j.FinishedAt, c.run.last = outcome, c.now, outcome
+}
+
+func findEntry(j *state.Job, name string) (int, bool) {
+	return slices.BinarySearchFunc(j.Objects, name, func(e *state.JobObject, name string) int {
+		return strings.Compare(e.Name, name)
+	})
+}
+
+// entry returns an object's part in a job, which it adds if need be.
+func entry(j *state.Job, name string) *state.JobObject {
+	i, ok := findEntry(j, name)
+	if !ok {
+		j.Objects = slices.Insert(j.Objects, i, &state.JobObject{Name: name, Outcome: state.Outcome{Status: state.Running}})
+	}
+	return j.Objects[i]
+}
+
+// stepJobs moves one open job on, and reports whether it did.
+func (c *Core) stepJobs() bool {
+	for _, j := range c.Jobs {
+		if j.Open() && c.stepJob(j) {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *Core) stepJob(j *state.Job) bool {
+	if j.Follows {
+		return c.stepLog(j)
+	}
+	var busy, waiting, woke bool
+	for _, e := range j.Objects {
+		if e.Loading && e.Status == state.Deferred && !e.RetryAt.After(c.now) {
+			work{j, e, c.Find(e.Name)}.mark(state.Outcome{Status: state.Queued})
+			woke = true
+		}
+		waiting = waiting || e.Loading && e.Status == state.Deferred
+		busy = busy || e.Loading && e.Status != state.Deferred
+	}
+	switch {
+	case busy && (woke || j.Status == state.Waiting):
+		j.Outcome = state.Outcome{Status: state.Running}
+	case !busy && !waiting:
+		c.finish(j)
+	case !busy && j.Status == state.Running:
+		j.Outcome = verdict(j.Objects)
+		j.Status = state.Waiting
+		c.run.active, c.run.last = false, j.Outcome
+	default:
+		return false
+	}
+	return true
+}
+
+// finish closes a job that has done what it can.
+func (c *Core) finish(j *state.Job) {
+	for _, e := range j.Objects {
+		// The schedule may have moved on since the object was put off.
+		if o := c.Find(e.Name); c.set.Next != nil && o != nil && !e.RetryAt.IsZero() {
+			for _, outcome := range []*state.Outcome{&e.Outcome, &o.Log, &o.Load.Outcome} {
+				if !outcome.RetryAt.IsZero() {
+					outcome.RetryAt = c.NextRun
+				}
+			}
+		}
+	}
+	c.close(j, verdict(j.Objects))
+}
+
+// abort closes a job before its work is done. What it has saved stands, and a later job goes on from there.
+func (c *Core) abort(j *state.Job, outcome state.Outcome) {
+	for _, e := range j.Objects {
+		if e.Loading && e.Status != state.Deferred {
+			o := c.Find(e.Name)
+			if o.Load.Outcome, e.Outcome = outcome, outcome; outcome.Status == state.Failed {
+				// The fault is not the object's.
+				o.Load.Outcome = state.Outcome{Status: state.Queued}
+			}
+		} else if e.Status == state.Running {
+			e.Outcome = outcome
+		}
+		if e.Loading {
+			c.dismiss(e)
+		}
+	}
+	if j.Follows {
+		j.Follows = false
+		c.log.gen++
+	}
+	c.close(j, outcome)
+}
+
+func (c *Core) abortAll(outcome state.Outcome) {
+	for _, j := range c.Jobs {
+		if j.Status == state.Running {
+			c.abort(j, outcome)
+		}
+	}
+}
+
+func (c *Core) close(j *state.Job, outcome state.Outcome) {
+	j.Outcome, j.FinishedAt = outcome, c.now
+	if j.Type == state.Incremental {
+		c.countStrikes(j)
+		if c.follower() == nil {
+			c.publish()
+		}
+		j.Offset = c.Offset
+	}
+	c.run.last = outcome
+	if outcome.Status != state.Completed || j.Type == state.Incremental {
+		c.run.active = false
+	}
+	troubled := func(o *state.Object) bool { return o.Standing().Status == state.Failed }
+	if outcome.Status == state.Failed || outcome.Status == state.CompletedWithFailures {
+		c.LastError = outcome.Reason
+	} else if outcome.Status == state.Completed && !slices.ContainsFunc(c.Objects, troubled) {
+		c.LastError = ""
+	}
+}
+
+// publish moves the shared offset to the last event that was loaded. An object's own may be ahead, at its floor.
+func (c *Core) publish() {
+	c.Offset = c.LastEvent
+	for _, o := range c.Objects {
+		if o.Whole && o.Offset.Compare(c.Offset.Position) < 0 {
+			o.Offset = c.Offset
+		}
+	}
+}
+
+// verdict derives a job's outcome from its objects'.
+func verdict(entries []*state.JobObject) state.Outcome {
+	var outcome state.Outcome
+	count := map[state.Status]int{}
+	for _, e := range entries {
+		count[e.Status]++
+		if !e.RetryAt.IsZero() && (outcome.RetryAt.IsZero() || e.RetryAt.Before(outcome.RetryAt)) {
+			outcome.RetryAt = e.RetryAt
+		}
+	}
+	worked := len(entries) - count[state.Skipped] - count[state.Canceled]
+	outcome.Reason = reasons(entries, state.Failed, state.Deferred)
+	switch {
+	case worked == 0 && count[state.Canceled] > 0:
+		outcome.Status, outcome.Reason = state.Canceled, reasons(entries, state.Canceled)
+	case count[state.Failed] > 0 && count[state.Failed] == worked:
+		outcome.Status = state.Failed
+	case count[state.Failed] > 0:
+		outcome.Status = state.CompletedWithFailures
+	case count[state.Deferred] > 0:
+		outcome.Status = state.Deferred
+	default:
+		outcome.Status = state.Completed
+	}
+	return outcome
+}
+
+// reasons says which objects have the given statuses and why, in a bounded text.
+func reasons(entries []*state.JobObject, statuses ...state.Status) string {
+	const most = 3
+	var order []string
+	names := map[string][]string{}
+	for _, status := range statuses {
+		for _, e := range entries {
+			if e.Status != status {
+				continue
+			}
+			if names[e.Reason] == nil {
+				order = append(order, e.Reason)
+			}
+			names[e.Reason] = append(names[e.Reason], e.Name)
+		}
+	}
+	shorten := func(list []string, separator string) string {
+		if len(list) > most {
+			return fmt.Sprintf("%s%sand %d more", strings.Join(list[:most], separator), separator, len(list)-most)
+		}
+		return strings.Join(list, separator)
+	}
+	for i, reason := range order {
+		order[i] = shorten(names[reason], ", ") + ": " + reason
+	}
+	return shorten(order, "; ")
+}

@@ -1,0 +1,300 @@
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
+	"github.com/rowtide/rowtide/source"
+)
+
+// Parallel is how many loads run at once, and how many chunks they have in flight between them.
+const Parallel = 3
+
+const longestLoadBackoff = 5 * time.Minute
+
+// work is a load with the job that is in charge of it.
+type work struct {
+	job   *state.Job
+	entry *state.JobObject
+	*state.Object
+}
+
+func (w work) mark(outcome state.Outcome) { w.entry.Outcome, w.Load.Outcome = outcome, outcome }
+
+// loads yields every load that a job is in charge of.
+func (c *Core) loads() iter.Seq[work] {
+	return func(yield func(work) bool) {
+		for _, j := range c.Jobs {
+			for _, e := range j.Objects {
+				if e.Loading && !yield(work{j, e, c.Find(e.Name)}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (c *Core) loadOf(name string) (work, bool) {
+	for _, j := range c.Jobs {
+		if i, ok := findEntry(j, name); ok && j.Objects[i].Loading {
+			return work{j, j.Objects[i], c.Find(name)}, true
+		}
+	}
+	return work{}, false
+}
+
+func (c *Core) ticket(name string) Task { return Task{Kind: Load, Object: name, Gen: c.gens[name]} }
+
+// redeem returns the load of a ticket that is still good.
+func (c *Core) redeem(t Task) (work, bool) {
+	w, ok := c.loadOf(t.Object)
+	return w, ok && t == c.ticket(t.Object)
+}
+
+// dismiss ends a job's charge of a load.
+func (c *Core) dismiss(e *state.JobObject) {
+	e.Loading = false
+	c.gens[e.Name]++
+}
+
+// unclaimed reports whether o has a load that suits and is in no job.
+func (c *Core) unclaimed(o *state.Object, suits func(state.Load) bool) bool {
+	if !o.Load.Pending() || !suits(o.Load) {
+		return false
+	}
+	_, claimed := c.loadOf(o.Name)
+	return !claimed
+}
+
+func (c *Core) anyLoad(suits func(state.Load) bool) bool {
+	return slices.ContainsFunc(c.Objects, func(o *state.Object) bool { return c.unclaimed(o, suits) })
+}
+
+// enlist puts j in charge of the loads that suit, and reports whether there were any.
+func (c *Core) enlist(j *state.Job, suits func(state.Load) bool) (some bool) {
+	for _, o := range c.Objects {
+		if !c.unclaimed(o, suits) {
+			continue
+		}
+		w := work{j, entry(j, o.Name), o}
+		w.entry.Loading, some = true, true
+		if j.Type == state.TruncateAndLoad && o.Load.Status == state.Deferred {
+			w.mark(o.Load.Outcome)
+		} else {
+			w.mark(state.Outcome{Status: state.Queued})
+		}
+		w.show()
+	}
+	return some
+}
+
+// show copies how far a load is into its job.
+func (w work) show() {
+	w.entry.Floor, w.entry.Progress = w.Load.Floor, w.Load.Progress
+	if w.job.Type != state.Incremental && w.job.Offset.Compare(w.Load.Floor.Position) < 0 {
+		w.job.Offset = w.Load.Floor
+	}
+}
+
+// startLoads starts the loads that have a floor, as far as there is room, and reports whether it changed any.
+func (c *Core) startLoads() (changed bool) {
+	room := Parallel
+	if c.set.Quota.applies() {
+		// One reader at a time can be told exactly how much is left.
+		room = 1
+	}
+	for w := range c.loads() {
+		if w.entry.Status == state.Running {
+			room--
+		}
+	}
+	for w := range c.loads() {
+		if room <= 0 || w.entry.Status != state.Queued || w.Load.Stage == state.Attaching || w.Load.Stage == state.Fencing {
+			continue
+		}
+		onlySweep := w.Load.Stage == state.Reading && len(w.Load.Ranges) == 0
+		if _, err := c.Allowance(w.Name); err != nil && !onlySweep {
+			c.postpone(w, err)
+		} else {
+			w.mark(state.Outcome{Status: state.Running})
+			room--
+		}
+		changed = true
+	}
+	return changed
+}
+
+// Awaiting returns a ticket for each load that waits to be attached, or fenced.
+func (c *Core) Awaiting(stage state.Stage) (tickets []Task) {
+	for w := range c.loads() {
+		if w.entry.Status == state.Queued && w.Load.Stage == stage {
+			tickets = append(tickets, c.ticket(w.Name))
+		}
+	}
+	return tickets
+}
+
+// Loading returns a copy of a ticket's object, unless the ticket is stale.
+func (c *Core) Loading(t Task) (o state.Object, ok bool) {
+	if w, ok := c.redeem(t); ok {
+		return *w.Object, true
+	}
+	return o, false
+}
+
+// Attachment is a table that the log carries and the sink is ready for.
+type Attachment struct {
+	Table   *change.Table
+	Options sink.Options
+	// From is a position value above every commit that came before the attachment.
+	From uint64
+	// Reshaped is true if earlier log rows have another shape.
+	Reshaped bool
+}
+
+// Attached moves a load on to its fence.
+func (c *Core) Attached(t Task, a Attachment) {
+	if w, ok := c.redeem(t); ok {
+		c.attach(w.Object, a)
+		w.Load.Stage = state.Fencing
+	}
+}
+
+// Fenced gives a load its floor.
+func (c *Core) Fenced(t Task, floor lsn.Offset) {
+	w, ok := c.redeem(t)
+	if !ok {
+		return
+	}
+	w.Loads++
+	w.Load.Stage, w.Load.Floor = state.Splitting, c.stamp(floor)
+	if w.Offset.IsZero() {
+		w.Offset = w.Load.Floor
+	}
+	c.Renew = false
+	w.show()
+}
+
+// Split gives a load the keys to read.
+func (c *Core) Split(t Task, ranges []source.Range, estimate int64) {
+	if w, ok := c.redeem(t); ok {
+		w.Load.Stage, w.Load.Ranges = state.Reading, ranges
+		w.Load.Progress = state.Progress{Estimate: estimate, Ranges: len(ranges)}
+		w.show()
+	}
+}
+
+// Chunk records that a range is durable up to rest, or all through if it is done.
+func (c *Core) Chunk(t Task, rest source.Range, done bool, counts state.Counts) {
+	w, ok := c.redeem(t)
+	if !ok {
+		return
+	}
+	ranges := slices.Clone(w.Load.Ranges)
+	i := slices.IndexFunc(ranges, func(r source.Range) bool { return r.Through == rest.Through })
+	if ranges[i] = rest; done {
+		ranges = slices.Delete(ranges, i, i+1)
+		w.Load.Progress.RangesDone++
+	}
+	w.Load.Ranges, w.Load.Setbacks = ranges, 0
+	w.Load.Progress.Rows += counts.Ingested
+	w.Adjusted += counts.Adjusted
+	w.entry.Add(counts)
+	w.show()
+}
+
+// Loaded ends a load whose rows are all durable, and whose table is swept below line.
+func (c *Core) Loaded(t Task, line lsn.Version) {
+	w, ok := c.redeem(t)
+	if !ok {
+		return
+	}
+	raiseLine(w.Object, line)
+	w.Offset, w.Whole, w.Fault, w.Load = w.Load.Floor, true, "", state.Load{}
+	if w.entry.Outcome = (state.Outcome{Status: state.Completed}); w.job.Type == state.Incremental && !c.continuous() {
+		// The job also had this object's log rows to load.
+		w.entry.Outcome = w.Standing()
+	}
+	c.dismiss(w.entry)
+	c.advanceCompleteness()
+}
+
+// Refused ends a load's turn because the sink did not take rows that were read. ReadErr is why reading had stopped,
+// if it had.
+func (c *Core) Refused(t Task, unloaded int64, writeErr, readErr error) {
+	w, ok := c.redeem(t)
+	if !ok {
+		return
+	}
+	w.entry.Ingested += unloaded
+	_, quotaErr := c.Allowance(w.Name)
+	partial := w.job.Type == state.Historical && (limited(readErr) || quotaErr != nil)
+	if !partial || stopsPipeline(writeErr) || errors.Is(writeErr, change.ErrTableChanged) {
+		c.setback(w, writeErr)
+		return
+	}
+	c.failLoad(w, fmt.Errorf("the rows read before a rate limit failed to load, so the table will be read from its beginning: %w", writeErr))
+	w.Load.By, w.Load.Stage, w.Load.Ranges, w.Load.Progress = state.Incremental, state.Splitting, nil, state.Progress{}
+}
+
+// Setback ends a load's turn, at any stage, because of err.
+func (c *Core) Setback(t Task, err error) {
+	if w, ok := c.redeem(t); ok {
+		c.setback(w, err)
+	}
+}
+
+func (c *Core) setback(w work, err error) {
+	switch _, local := change.Classify(err); {
+	case errors.Is(err, change.ErrHistoryLost):
+		c.loseHistory(err)
+	case errors.Is(err, change.ErrTableChanged):
+		c.hold(w.Object, err)
+	case stopsPipeline(err):
+		c.fail(err)
+	case limited(err):
+		c.postpone(w, err)
+	case local:
+		c.failLoad(w, err)
+	default:
+		// An outage: the job's other loads would only wait for the same error, one after another.
+		for other := range c.loads() {
+			if other.job == w.job && other.entry.Status != state.Deferred {
+				c.failLoad(other, err)
+			}
+		}
+	}
+}
+
+// failLoad leaves a load to the next job, which goes on from the saved ranges.
+func (c *Core) failLoad(w work, err error) {
+	w.mark(state.Outcome{Status: state.Failed, Reason: err.Error(), RetryAt: c.retryAt(err, &w.Load.Setbacks, longestLoadBackoff)})
+	w.Load.By, c.LastError = "", w.Name+": "+err.Error()
+	c.dismiss(w.entry)
+}
+
+// postpone defers a load that met a rate limit.
+func (c *Core) postpone(w work, err error) {
+	outcome := state.Outcome{Status: state.Deferred, Reason: err.Error()}
+	if w.job.Type == state.TruncateAndLoad && w.Load.Retries < c.set.Retries {
+		w.Load.Retries++
+		outcome.Reason += fmt.Sprintf(" (retry %d of %d is next)", w.Load.Retries, c.set.Retries)
+		outcome.RetryAt = c.now.Add(c.set.RetryInterval)
+		w.mark(outcome)
+		c.gens[w.Name]++
+		return
+	}
+	outcome.RetryAt = c.retryAt(err, &w.Load.Setbacks, longestLoadBackoff)
+	w.mark(outcome)
+	if w.Load.By = ""; w.job.Type == state.Historical {
+		w.Load.By = state.Historical
+	}
+	c.dismiss(w.entry)
+}

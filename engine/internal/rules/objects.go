@@ -1,0 +1,156 @@
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/source"
+)
+
+// attach makes the log deliver an object. One that it delivers already keeps its place, so that a resync makes an
+// append table miss nothing.
+func (c *Core) attach(o *state.Object, a Attachment) {
+	if a.Reshaped {
+		c.detach(o)
+	}
+	if !o.Attached || !reflect.DeepEqual(o.Table, a.Table) {
+		c.log.gen++
+	}
+	if !o.Attached {
+		o.Attached, o.From = true, a.From
+	}
+	o.Table, o.Options = a.Table, a.Options
+}
+
+// detach lets the log go on without an object, which only a load can then make whole.
+func (c *Core) detach(o *state.Object) {
+	if !o.Attached {
+		return
+	}
+	c.missChanges(o)
+	o.Attached, o.Log, o.Strikes, o.StruckAt = false, state.Outcome{}, 0, 0
+	c.log.gen++
+}
+
+func (c *Core) missChanges(o *state.Object) {
+	if !o.Options.Sweep && !o.Offset.IsZero() && o.Gap == "" {
+		o.Gap = fmt.Sprintf("%s may have missed changes after %s; it is never swept, so a reload restores its current rows "+
+			"but not the missed deletes or history. Once it is in order, a resync of it dismisses this warning",
+			o.Name, state.Stamp(c.Checkpoint.Time))
+	}
+	o.Whole = false
+}
+
+// withdraw takes an object's load out of its job.
+func (c *Core) withdraw(o *state.Object, outcome state.Outcome) {
+	if w, ok := c.loadOf(o.Name); ok {
+		w.entry.Outcome = outcome
+		c.dismiss(w.entry)
+	}
+}
+
+// reload gives an object a new load that the user caused.
+func (c *Core) reload(o *state.Object, by state.JobType, why string) {
+	c.withdraw(o, state.Outcome{Status: state.Canceled, Reason: why})
+	o.Fault = ""
+	o.Load = state.Load{Stage: state.Attaching, By: by, Asked: true, Outcome: state.Outcome{Status: state.Queued}}
+}
+
+// rewind takes a pending load back to its start, since its floor no longer covers all that the log will not bring.
+func (c *Core) rewind(o *state.Object) {
+	o.Load.Stage, o.Load.Floor, o.Load.Ranges, o.Load.Progress = state.Attaching, lsn.Offset{}, nil, state.Progress{}
+	c.gens[o.Name]++
+	if w, ok := c.loadOf(o.Name); ok && w.entry.Status == state.Running {
+		w.mark(state.Outcome{Status: state.Queued})
+	}
+}
+
+// mend arranges the reload of an object that has missed changes.
+func (c *Core) mend(o *state.Object, why string) {
+	switch {
+	case o.Load.Pending():
+		c.rewind(o)
+	case c.set.ManualReload:
+		o.Fault = why + "; auto_reload is off, so " + resyncAdvice(o)
+	default:
+		o.Fault = why + "; it will be reloaded"
+		o.Load = state.Load{Stage: state.Attaching, Outcome: state.Outcome{Status: state.Queued}}
+	}
+}
+
+// hold sets aside an object that changed under the pipeline, until the user asks for a resync.
+func (c *Core) hold(o *state.Object, err error) {
+	c.detach(o)
+	o.Fault = err.Error() + "; " + resyncAdvice(o)
+	c.withdraw(o, state.Outcome{Status: state.Failed, Reason: o.Fault})
+	o.Load, c.LastError = state.Load{}, o.Name+": "+o.Fault
+	if j := c.follower(); j != nil {
+		entry(c.record(j), o.Name).Outcome = o.Standing()
+	}
+}
+
+func resyncAdvice(o *state.Object) string { return fmt.Sprintf("run `rowtide resync %s`", o.Name) }
+
+// current returns the attached object that t describes, or nil if t is out of date.
+func (c *Core) current(t *change.Table) *state.Object {
+	if o := c.Find(t.ID()); o != nil && o.Attached && o.Table == t {
+		return o
+	}
+	return nil
+}
+
+// Changed reports that a table or its destination no longer has the shape t.
+func (c *Core) Changed(t *change.Table, err error) {
+	switch o := c.current(t); {
+	case o == nil:
+	case o.Load.Asked && o.Load.Stage == state.Attaching:
+		// The resync that the user asked for adopts the new shape. It may even be the cause.
+		c.detach(o)
+		c.rewind(o)
+	default:
+		c.hold(o, err)
+	}
+}
+
+// Drifted reports how the source's catalog differs from t.
+func (c *Core) Drifted(t *change.Table, d source.Drift) {
+	o := c.current(t)
+	if d.Verdict == source.Reshaped {
+		c.Changed(t, errors.New(d.Reason))
+		return
+	}
+	if o == nil || o.Load.Stage == state.Attaching {
+		return
+	}
+	if d.Fingerprint != t.Fingerprint {
+		renewed := *t
+		renewed.Fingerprint = d.Fingerprint
+		o.Table = &renewed
+		c.log.gen++
+	}
+	if d.Verdict == source.Stale && (o.Fault == "" || o.Load.Pending()) {
+		c.missChanges(o)
+		c.mend(o, d.Reason)
+		c.LastError = o.Name + ": " + d.Reason
+	}
+}
+
+// Following lists copies of the objects that the log delivers.
+func (c *Core) Following() (objects []state.Object) {
+	for _, o := range c.Objects {
+		if o.Attached {
+			objects = append(objects, *o)
+		}
+	}
+	return objects
+}
+
+func raiseLine(o *state.Object, line lsn.Version) {
+	if line.Compare(o.Line) > 0 {
+		o.Line = line
+	}
+}

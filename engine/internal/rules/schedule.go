@@ -1,0 +1,155 @@
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rowtide/rowtide/internal/state"
+)
+
+// runState follows one scheduled run: a resync if there is one, then a historical job, then an incremental one.
+type runState struct {
+	due    bool
+	active bool
+	last   state.Outcome // of the latest job
+}
+
+// firstRun says when a new process begins its work.
+func (c *Core) firstRun() {
+	crashed := c.run.last.Status == state.Failed
+	c.run, c.NextRun = runState{due: c.set.Once}, time.Time{}
+	if c.set.Next != nil {
+		c.NextRun = c.set.Next(c.LastRun)
+		if crashed || c.LastRun.IsZero() {
+			c.NextRun = c.now
+		}
+	}
+	// A restart often follows a repair, so it waits out no backoff. The retries of a resync do keep their times.
+	for _, o := range c.Objects {
+		if o.Load.By != state.TruncateAndLoad {
+			o.Load.RetryAt = time.Time{}
+		}
+	}
+}
+
+// halted says why no job may start, if none may.
+func (c *Core) halted() string {
+	switch {
+	case c.Paused:
+		return "the pipeline is paused; run `rowtide resume`"
+	case c.Guard == state.Released && !c.Renew:
+		return "the source's log was given up; run `rowtide resync`"
+	}
+	return ""
+}
+
+// openJobs opens one job that is due, or skips one, and reports whether it did.
+func (c *Core) openJobs() bool {
+	if c.Guard == state.Releasing || c.unobserved() || !c.capture.tried && c.halted() == "" {
+		return false
+	}
+	if c.continuous() {
+		return c.halted() == "" && c.openBesideLog()
+	}
+	if c.set.Next != nil && !c.NextRun.After(c.now) {
+		if c.NextRun = c.set.Next(c.NextRun); !c.NextRun.After(c.now) {
+			c.NextRun = c.set.Next(c.now)
+		}
+		c.run.due = c.halted() == ""
+		c.moved = true
+	}
+	var current *state.Job
+	if i := slices.IndexFunc(c.Jobs, (*state.Job).Open); i >= 0 {
+		current = c.Jobs[i]
+	}
+	if c.run.due {
+		c.beginRun(current)
+		return true
+	}
+
+	resync := func(l state.Load) bool { return l.By == state.TruncateAndLoad }
+	switch {
+	case c.halted() != "":
+		return false
+	case current != nil:
+		return current.Type == state.TruncateAndLoad && c.enlist(current, resync)
+	case c.anyLoad(resync) && (c.run.active || !c.set.Once):
+		c.enlist(c.record(c.open(state.TruncateAndLoad)), resync)
+	case !c.run.active:
+		return false
+	case c.anyLoad(historical):
+		c.openHistorical(func(state.Load) bool { return true })
+	default:
+		c.record(c.openFollower())
+	}
+	return true
+}
+
+func (c *Core) beginRun(current *state.Job) {
+	c.run.due, c.LastRun = false, c.now
+	skip := state.Outcome{Status: state.Skipped, Reason: c.halted()}
+	switch {
+	case skip.Reason != "":
+	case current == nil, c.set.Once && current.Status == state.Running:
+		c.run.active = true
+		return
+	case current.Status == state.Waiting:
+		skip.Reason, skip.RetryAt = fmt.Sprintf("job %d is waiting to retry a resync", current.ID), current.RetryAt
+	default:
+		skip.Reason = fmt.Sprintf("job %d is still running", current.ID)
+	}
+	c.recordEnded(state.Incremental, skip)
+}
+
+// openBesideLog keeps a window of the stream open, and gives each load that is due a job.
+func (c *Core) openBesideLog() bool {
+	due := func(l state.Load) bool { return !l.RetryAt.After(c.now) }
+	resync := func(l state.Load) bool { return l.By == state.TruncateAndLoad }
+	deferred := slices.ContainsFunc(c.Objects, func(o *state.Object) bool { return historical(o.Load) })
+	leftOver := func(l state.Load) bool { return due(l) && (l.By == "" || l.By == state.Incremental && !deferred) }
+	switch {
+	case c.anyLoad(resync):
+		c.enlist(c.record(c.open(state.TruncateAndLoad)), resync)
+	case c.anyLoad(func(l state.Load) bool { return historical(l) && due(l) }):
+		c.openHistorical(due)
+	case c.anyLoad(leftOver):
+		c.enlist(c.record(c.open(state.Incremental)), leftOver)
+	case c.follower() == nil && !c.log.resumeAt.After(c.now):
+		c.openFollower()
+	default:
+		return false
+	}
+	return true
+}
+
+func historical(l state.Load) bool { return l.By == state.Historical }
+
+func (c *Core) openHistorical(due func(state.Load) bool) {
+	j := c.record(c.open(state.Historical))
+	c.enlist(j, func(l state.Load) bool { return due(l) && (historical(l) || l.By == "") })
+	for _, o := range c.Objects {
+		if e := entry(j, o.Name); !e.Loading {
+			if e.Outcome = (state.Outcome{Status: state.Skipped, Reason: "left to another job"}); o.Whole {
+				e.Reason = "already loaded"
+			}
+		}
+	}
+}
+
+// retryAt says when work that met err is tried next, and counts the setback. A single run knows no such time,
+// unless a quota names it.
+func (c *Core) retryAt(err error, setbacks *int, longest time.Duration) time.Time {
+	spent, isQuota := errors.AsType[*quotaSpent](err)
+	switch {
+	case c.set.Next != nil:
+		return c.NextRun
+	case isQuota:
+		return spent.renews
+	case c.set.Once:
+		return time.Time{}
+	}
+	*setbacks++
+	return c.now.Add(min(time.Second<<min(*setbacks, 20), longest))
+}

@@ -1,0 +1,98 @@
+package rules
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/rowtide/rowtide/internal/state"
+)
+
+// Task is work that should be going on. It is also the ticket under which that work reports.
+type Task struct {
+	Kind   Kind
+	Object string
+	Gen    int64
+}
+
+// Kind is what a task does. Each names the events that it reports.
+type Kind string
+
+// The kinds.
+const (
+	Watch   Kind = "watch"   // polls the source: Observed, Drifted, Changed
+	Prepare Kind = "prepare" // checks everything, and starts capture if need be: Started, Prepared, NotPrepared
+	Release Kind = "release" // gives up the log: Released
+	Attach  Kind = "attach"  // readies the loads that Awaiting lists: Attached, Setback
+	Fence   Kind = "fence"   // finds their floor: Fenced, Setback
+	Load    Kind = "load"    // reads one object: Split, Chunk, Loaded, Setback, Refused
+	Follow  Kind = "follow"  // reads the log: Flushed, LogEnded
+)
+
+// The log counts as behind once its end of this long ago has not been reached.
+const behindAfter = 5 * time.Second
+
+// Tasks lists what should be running.
+func (c *Core) Tasks() (tasks []Task) {
+	if c.Over() {
+		return nil
+	}
+	if c.Guard == state.Releasing {
+		return []Task{{Kind: Release}}
+	}
+	if !c.NeedsStart() {
+		tasks = append(tasks, Task{Kind: Watch, Gen: int64(c.Checkpoint.Epoch)})
+	}
+	if c.halted() != "" || c.unobserved() {
+		return tasks
+	}
+	if !c.capture.prepared {
+		if c.mayPrepare() {
+			tasks = append(tasks, Task{Kind: Prepare})
+		}
+		return tasks
+	}
+
+	attaching := len(c.Awaiting(state.Attaching)) > 0
+	if attaching {
+		tasks = append(tasks, Task{Kind: Attach, Gen: int64(c.Checkpoint.Epoch)})
+	}
+	if len(c.Awaiting(state.Fencing)) > 0 {
+		tasks = append(tasks, Task{Kind: Fence, Gen: int64(c.Checkpoint.Epoch)})
+	}
+	for w := range c.loads() {
+		if w.entry.Status == state.Running {
+			tasks = append(tasks, c.ticket(w.Name))
+		}
+	}
+	// With nothing attached yet, the log would only be opened to be restarted.
+	anyAttached := slices.ContainsFunc(c.Objects, func(o *state.Object) bool { return o.Attached })
+	if c.follower() != nil && (anyAttached || !attaching) {
+		tasks = append(tasks, Task{Kind: Follow, Gen: c.log.gen})
+	}
+	return tasks
+}
+
+// Waiting notes what holds a task up. An empty text takes the note back.
+func (c *Core) Waiting(t Task, on string) {
+	if c.notes[t] = on; on == "" {
+		delete(c.notes, t)
+	}
+}
+
+func (c *Core) waitingOn() string {
+	if len(c.notes) > 0 && !c.over {
+		return slices.Min(slices.Collect(maps.Values(c.notes)))
+	}
+	for _, o := range c.Objects {
+		for _, part := range []state.Outcome{o.Log, o.Load.Outcome} {
+			if part.Status == state.Deferred {
+				return part.Reason
+			}
+		}
+	}
+	if ends := c.log.ends; c.follower() != nil && len(ends) > 0 && c.now.Add(c.Skew).Sub(ends[0].Time) > behindAfter {
+		return c.log.pace
+	}
+	return ""
+}
