@@ -1,0 +1,159 @@
+// Package catalog describes tables from PostgreSQL's catalog, and tells how they have changed since a fingerprint.
+//
+// Its queries take no lock on a user's table, so DDL neither waits for them nor holds them up. The one exception
+// is the size of a newly attached partition.
+package catalog
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/rowtide/rowtide/source/postgres/internal/session"
+)
+
+// relation is a table or one of its partitions.
+type relation struct {
+	Part
+	Root         uint32
+	Schema, Name string
+	Kind         string
+	Partition    bool
+	Unlogged     bool
+	Identity     string
+	// Born says that it was made as a partition, and so never held rows outside its parent.
+	Born bool
+	// Virtual says that it has a generated column that is not stored.
+	Virtual     bool
+	Rows, Bytes int64
+	Indexes     []index
+	Columns     []attribute // of a root only
+	Access      Access
+	Published   string
+}
+
+// Access is what the connected role may do with a table.
+type Access struct{ Usage, Select, Owner, RowSecurity bool }
+
+// index is a valid unique B-tree over whole columns and all rows.
+type index struct {
+	Name                          string
+	Primary, Identity, Deferrable bool
+	Columns                       []string
+	// Operators holds the schema of each column's comparison operators.
+	Operators []string
+}
+
+type attribute struct {
+	Column
+	NotNull    bool
+	Dimensions int
+	Declared   string
+}
+
+const (
+	userTables = `SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+		WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.relpersistence <> 't'
+		AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+		AND NOT EXISTS (SELECT FROM pg_depend d WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e')`
+	givenTables = `SELECT oid FROM pg_class WHERE oid = ANY($2::oid[]) AND relkind IN ('r', 'p')`
+
+	// schemaMember needs version 15.
+	schemaMember = `(SELECT oid::text FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = c.relnamespace)`
+)
+
+// relationsSQL takes the query of the roots and the membership by schema.
+//
+// A relation is born a partition if a column's row says "inherited" and dates from the very command that wrote the
+// row of ctid: ATTACH PARTITION rewrites the former and never the latter.
+//
+// Published names the catalog rows that make the publication carry all of a table. It changes whenever one of them
+// does, even if the edit has been undone.
+const relationsSQL = `
+WITH RECURSIVE tree(root, rel, link) AS (
+	SELECT oid, oid, '' FROM (%s) roots
+	UNION ALL
+	SELECT t.root, i.inhrelid, i.xmin::text FROM tree t JOIN pg_inherits i ON i.inhparent = t.rel
+	WHERE (SELECT relispartition FROM pg_class WHERE oid = i.inhrelid)
+)
+SELECT json_build_object(
+	'root', t.root::int8, 'oid', c.oid::int8, 'file', c.relfilenode::int8, 'link', t.link,
+	'schema', n.nspname, 'name', c.relname, 'kind', c.relkind, 'partition', c.relispartition,
+	'unlogged', c.relpersistence <> 'p', 'identity', c.relreplident, 'rows', greatest(c.reltuples, 0)::int8,
+	'bytes', (greatest(c.relpages, 0)::int8 + coalesce((SELECT relpages FROM pg_class WHERE oid = c.reltoastrelid), 0))
+		* current_setting('block_size')::int8,
+	'virtual', (SELECT bool_or(attgenerated = 'v') FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped),
+	'born', (SELECT bool_or(a.attinhcount > 0 AND a.xmin = s.xmin AND a.cmin = s.cmin)
+		FROM pg_attribute a, pg_attribute s
+		WHERE c.relispartition AND a.attrelid = c.oid AND a.attnum > 0 AND s.attrelid = c.oid AND s.attnum = -1),
+	'indexes', (SELECT json_agg(json_build_object(
+			'name', x.relname, 'primary', i.indisprimary, 'identity', i.indisreplident, 'deferrable', NOT i.indimmediate,
+			'columns', ARRAY(SELECT (SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = i.indkey[k])
+				FROM generate_series(0, i.indnkeyatts - 1) k ORDER BY k),
+			'operators', ARRAY(SELECT (SELECT opcnamespace::regnamespace::text FROM pg_opclass WHERE oid = i.indclass[k])
+				FROM generate_series(0, i.indnkeyatts - 1) k ORDER BY k)
+		) ORDER BY i.indisprimary DESC, i.indisreplident DESC, i.indexrelid)
+		FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid JOIN pg_am am ON am.oid = x.relam
+		WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL
+		AND am.amname = 'btree'),
+	'columns', (SELECT json_agg(json_build_object(
+			'number', a.attnum, 'name', a.attname, 'type', a.atttypid::int8, 'modifier', a.atttypmod,
+			'generated', a.attgenerated <> '', 'collation', a.attcollation::int8, 'written', a.xmin::text,
+			'dimensions', a.attndims, 'declared', format_type(a.atttypid, a.atttypmod),
+			'notnull', a.attnotnull AND NOT EXISTS (SELECT FROM pg_constraint
+				WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND conkey[1] = a.attnum)
+		) ORDER BY a.attnum)
+		FROM pg_attribute a WHERE c.oid = t.root AND a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
+	'access', json_build_object(
+		'usage', has_schema_privilege(n.oid, 'USAGE'), 'select', has_table_privilege(c.oid, 'SELECT'),
+		'owner', pg_has_role(c.relowner, 'USAGE'), 'rowsecurity', row_security_active(c.oid)),
+	'published', (SELECT p.oid || '.' || p.xmin::text || '.' || coalesce(CASE WHEN p.puballtables THEN 'all' END, %s,
+			(SELECT r.oid::text FROM pg_publication_rel r WHERE r.prpubid = p.oid AND r.prrelid = c.oid
+			AND to_jsonb(r) ->> 'prqual' IS NULL AND to_jsonb(r) ->> 'prattrs' IS NULL))
+		FROM pg_publication p WHERE c.oid = t.root AND p.pubname = $1 AND (p.pubviaroot OR c.relkind = 'r'))
+)
+FROM tree t JOIN pg_class c ON c.oid = t.rel JOIN pg_namespace n ON n.oid = c.relnamespace
+ORDER BY t.root, c.oid <> t.root, c.oid`
+
+// All describes every table that holds users' rows.
+func All(ctx context.Context, conn *pgx.Conn, publication string) (map[uint32]*Table, error) {
+	return describe(ctx, conn, userTables, publication)
+}
+
+// ByOID describes those of the given tables that exist.
+func ByOID(ctx context.Context, conn *pgx.Conn, publication string, oids []uint32) (map[uint32]*Table, error) {
+	return describe(ctx, conn, givenTables, publication, oids)
+}
+
+func describe(ctx context.Context, conn *pgx.Conn, roots string, args ...any) (map[uint32]*Table, error) {
+	member := schemaMember
+	if session.Major(conn) < 15 {
+		member = "NULL"
+	}
+	relations, err := collect[relation](ctx, conn, fmt.Sprintf(relationsSQL, roots, member), args...)
+	if err != nil {
+		return nil, err
+	}
+	known, err := loadTypes(ctx, conn, relations)
+	if err != nil {
+		return nil, err
+	}
+	tables := map[uint32]*Table{}
+	for _, r := range relations {
+		if r.OID == r.Root {
+			tables[r.OID] = &Table{Access: r.Access, root: r, types: known}
+		} else {
+			tables[r.Root].parts = append(tables[r.Root].parts, r)
+		}
+	}
+	return tables, nil
+}
+
+func collect[T any](ctx context.Context, conn *pgx.Conn, sql string, args ...any) ([]T, error) {
+	rows, err := conn.Query(ctx, sql, args...)
+	if err != nil {
+		return nil, err
+	}
+	return pgx.CollectRows(rows, pgx.RowTo[T])
+}

@@ -1,0 +1,130 @@
+// Package decode turns the lines of COPY and the messages of pgoutput into batches. Both print values alike, so
+// they share the code for a column. Nothing here does I/O, or allocates for a row.
+package decode
+
+import (
+	"bytes"
+	"encoding/hex"
+	"fmt"
+	"slices"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/source/internal/text"
+	"github.com/rowtide/rowtide/source/postgres/internal/catalog"
+)
+
+// column decodes the values of one column.
+type column struct {
+	change.Column
+	table     string
+	parse     text.Parser
+	delimiter byte
+	hex       bool
+	element   []byte // scratch for an array element that has escapes
+}
+
+func newColumns(t *change.Table, shape *catalog.Shape) ([]column, error) {
+	columns := make([]column, len(t.Columns))
+	for i, spec := range t.Columns {
+		stored := shape.Column(spec.Name)
+		c := column{Column: spec, table: t.ID(), delimiter: (stored.Delimiter + ",")[0]}
+		c.hex = spec.Type.Kind == change.Bytes && stored.Kind() == change.Bytes && spec.Type.Array == (stored.Delimiter != "")
+		if c.parse = text.For(spec.Type); c.parse == nil {
+			return nil, c.misfit()
+		}
+		c.adapt(stored.Kind(), slices.Contains(t.Key, spec.Name))
+		columns[i] = c
+	}
+	return columns, nil
+}
+
+// adapt fits the parser to what the server stores.
+func (c *column) adapt(stored change.Kind, key bool) {
+	switch kind := c.Type.Kind; {
+	case c.hex:
+		c.parse = parseHex
+	case kind == change.Text || kind == change.Bytes:
+	case kind == stored && (kind == change.Float32 || kind == change.Float64):
+		c.parse = text.Float(change.Type{Kind: kind}.Width())
+	case stored == change.Bool && kind != change.Bool:
+		c.parse = boolAsNumber(c.parse)
+	case stored == change.Text && key:
+		c.parse = reversible(c.parse, c.Type)
+	}
+}
+
+func parseHex(dst, s []byte) ([]byte, bool) {
+	digits, ok := bytes.CutPrefix(s, []byte(`\x`))
+	dst, err := hex.AppendDecode(dst, digits)
+	return dst, ok && err == nil
+}
+
+func boolAsNumber(parse text.Parser) text.Parser {
+	zero, one := []byte("0"), []byte("1")
+	return func(dst, s []byte) ([]byte, bool) {
+		if string(s) == "t" {
+			return parse(dst, one)
+		}
+		return parse(dst, zero)
+	}
+}
+
+// reversible keeps two text keys, such as 7 and 007, from becoming one.
+func reversible(parse text.Parser, t change.Type) text.Parser {
+	var printed []byte
+	return func(dst, s []byte) ([]byte, bool) {
+		out, ok := parse(dst, s)
+		if ok {
+			printed = text.Format(printed[:0], t, out[len(dst):])
+		}
+		return out, ok && bytes.Equal(printed, s)
+	}
+}
+
+func (c *column) push(v *change.Vector, s []byte) error {
+	if c.Type.Array {
+		return c.pushArray(v, s)
+	}
+	var ok bool
+	if v.Data, ok = c.parse(v.Data, s); !ok {
+		return c.misfit()
+	}
+	v.Push()
+	return nil
+}
+
+func (c *column) pushNull(v *change.Vector) error {
+	if !c.Nullable {
+		return changed(c.table, "column %s became nullable", c.Name)
+	}
+	v.PushMissing(change.Null)
+	return nil
+}
+
+func (c *column) misfit() error {
+	kind := string(c.Type.Kind)
+	if c.Type.Kind == change.Decimal {
+		kind = fmt.Sprintf("decimal(%d,%d)", c.Type.Precision, c.Type.Scale)
+	}
+	return c.refuse("a value that does not fit " + kind)
+}
+
+func (c *column) refuse(what string) error {
+	return change.TableErrorf("%s: column %s (%s) holds %s: set `types: {%s: String}` for the table",
+		c.table, c.Name, c.Declared, what, c.Name)
+}
+
+func changed(table, format string, args ...any) error {
+	return change.TableErrorf("%s: %w: %s", table, change.ErrTableChanged, fmt.Sprintf(format, args...))
+}
+
+// format appends value i of v as the server reads it.
+func (c *column) format(dst []byte, v *change.Vector, i int) []byte {
+	switch {
+	case v.Elems != nil:
+		return c.formatArray(dst, v, i)
+	case c.hex:
+		return hex.AppendEncode(append(dst, `\x`...), v.Value(i))
+	}
+	return text.Format(dst, c.Type, v.Value(i))
+}

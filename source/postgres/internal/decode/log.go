@@ -1,0 +1,237 @@
+package decode
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/source"
+)
+
+// Epoch is the server's zero of time, 2000-01-01, in microseconds since 1970.
+const Epoch = 946_684_800_000_000
+
+var errDamaged = errors.New("a pgoutput message is damaged or out of place")
+
+// Log decodes version 1 of pgoutput's protocol, with values as text.
+type Log struct {
+	tables map[uint32]*table
+	// broken holds tables that failed before there was a batch to say so in.
+	broken []*table
+
+	epoch     uint16
+	reached   uint64
+	committed time.Time
+	txn       transaction
+}
+
+type transaction struct {
+	open bool
+	// position is where the commit record starts. Those of rows are neither ordered nor unique.
+	position  uint64
+	committed int64
+	xid       uint32
+}
+
+// NewLog returns a decoder of the messages that follow a checkpoint.
+func NewLog(from lsn.Offset, followed []source.Followed) *Log {
+	l := &Log{tables: map[uint32]*table{}, epoch: from.Epoch, reached: from.Value, committed: from.Time}
+	for i, f := range followed {
+		t := newTable(i, f)
+		if t.mismatch != nil {
+			l.broken = append(l.broken, t)
+			continue
+		}
+		// A table that was renamed may be followed under both names, and only one can match the log.
+		t.twin, l.tables[t.shape.OID] = l.tables[t.shape.OID], t
+	}
+	return l
+}
+
+// Reached returns the last boundary.
+func (l *Log) Reached() uint64 { return l.reached }
+
+// Committed returns the last commit time at or before the last boundary.
+func (l *Log) Committed() time.Time { return l.committed }
+
+// Pass notes that the server has sent everything below a position, and reports whether that is a new boundary.
+func (l *Log) Pass(position uint64) bool {
+	if l.txn.open || position <= l.reached {
+		return false
+	}
+	l.reached = position
+	return true
+}
+
+// Decode adds the rows of one message to the batches, and reports whether it ended a transaction.
+func (l *Log) Decode(data []byte, batches []*change.Batch) (boundary bool, err error) {
+	for _, t := range l.broken {
+		batches[t.index].Fail(t.mismatch)
+	}
+	l.broken = nil
+
+	m := message{rest: data}
+	kind, ok := m.byte(), false
+	switch kind {
+	case 'B':
+		ok = l.begin(&m)
+	case 'C':
+		ok = l.commit(&m)
+	case 'I', 'U', 'D':
+		ok = l.row(kind, &m, batches)
+	case 'T':
+		ok = l.truncate(&m, batches)
+	case 'R':
+		ok = l.relation(&m)
+	case 'Y', 'O', 'M': // types, origins and messages
+		ok = true
+	}
+	if !ok {
+		return false, fmt.Errorf("%w (kind %q)", errDamaged, kind)
+	}
+	return kind == 'C', nil
+}
+
+func (l *Log) begin(m *message) bool {
+	nested := l.txn.open
+	l.txn = transaction{open: true, position: m.uint64(), committed: int64(m.uint64()) + Epoch, xid: m.uint32()}
+	return m.sound() && !nested && l.txn.position >= l.reached
+}
+
+func (l *Log) commit(m *message) bool {
+	_, position, end, _ := m.byte(), m.uint64(), m.uint64(), m.uint64()
+	if !m.sound() || !l.txn.open || position != l.txn.position || end <= position {
+		return false
+	}
+	l.txn.open = false
+	l.reached, l.committed = end, time.UnixMicro(l.txn.committed)
+	return true
+}
+
+func (l *Log) relation(m *message) bool {
+	for t := l.tables[m.uint32()]; t != nil; t = t.twin {
+		if !t.describe(*m) {
+			return false
+		}
+	}
+	return !m.bad
+}
+
+func (l *Log) row(kind byte, m *message, batches []*change.Batch) bool {
+	size := len(m.rest) + 1
+	first := l.tables[m.uint32()]
+	if m.bad || !l.txn.open {
+		return false
+	}
+	for t := first; t != nil; t = t.twin {
+		b := batches[t.index]
+		if !l.admits(t, b) {
+			continue
+		}
+		oldTag, ok := t.read(kind, *m)
+		if !ok {
+			return false
+		}
+		if err := l.add(t, b, kind, oldTag, size); err != nil {
+			t.fail(b, err)
+		}
+	}
+	return true
+}
+
+func (l *Log) truncate(m *message, batches []*change.Batch) bool {
+	n, _ := m.uint32(), m.byte()
+	if m.bad || !l.txn.open || uint64(len(m.rest)) != 4*uint64(n) {
+		return false
+	}
+	for range n {
+		for t := l.tables[m.uint32()]; t != nil; t = t.twin {
+			if b := batches[t.index]; l.admits(t, b) {
+				b.Truncates = append(b.Truncates, l.stamp(t, change.Truncate))
+			}
+		}
+	}
+	return true
+}
+
+// admits reports whether a table's changes in this transaction count. A mismatch fails the table only now, since
+// the Relation message may have been meant for transactions that do not.
+func (l *Log) admits(t *table, b *change.Batch) bool {
+	if t.failed || l.txn.position < t.from {
+		return false
+	}
+	if t.mismatch != nil {
+		t.fail(b, t.mismatch)
+	}
+	return !t.failed
+}
+
+// stamp returns the table's next row in this transaction.
+func (l *Log) stamp(t *table, op change.Op) change.Row {
+	if t.counted != l.txn.position {
+		t.counted, t.count = l.txn.position, 0
+	}
+	t.count++
+	return change.Row{
+		Version:   lsn.ChangeVersion(l.epoch, l.txn.position, t.count-1),
+		Committed: l.txn.committed, Txn: uint64(l.txn.xid), Op: op,
+	}
+}
+
+// add adds the change that the table has just read.
+func (l *Log) add(t *table, b *change.Batch, kind, oldTag byte, size int) error {
+	switch {
+	case kind == 'D':
+		if err := t.pushOld(b.Columns, oldTag); err != nil {
+			return err
+		}
+		b.Add(l.stamp(t, change.Delete), size)
+	case oldTag != 0:
+		return l.addWithOld(t, b, oldTag, size)
+	default:
+		if err := t.pushNew(b.Columns); err != nil {
+			return err
+		}
+		op := change.Insert
+		if kind == 'U' {
+			op = change.Update
+		}
+		b.Add(l.stamp(t, op), size)
+	}
+	return nil
+}
+
+// addWithOld adds an update that came with an old row, which by itself does not prove that the key changed.
+func (l *Log) addWithOld(t *table, b *change.Batch, oldTag byte, size int) error {
+	t.fillUnchanged()
+	if t.moved() {
+		// Neither half is added until both have been decoded.
+		if err := t.pushOld(b.Columns, oldTag); err != nil {
+			return err
+		}
+		if err := t.pushNew(b.Columns); err != nil {
+			return err
+		}
+		gone, come := l.stamp(t, change.Delete), l.stamp(t, change.Insert)
+		gone.Moved, come.Moved = true, true
+		b.Add(gone, size/2)
+		b.Add(come, size-size/2)
+		return nil
+	}
+	if err := t.pushNew(b.Columns); err != nil {
+		return err
+	}
+	row := l.stamp(t, change.Update)
+	if len(b.Old) > 0 {
+		before := b.Old[0].Len()
+		if err := t.pushOld(b.Old, oldTag); err != nil {
+			cut(b.Old, before)
+			return err
+		}
+		row.Old = int32(before + 1)
+	}
+	b.Add(row, size)
+	return nil
+}
