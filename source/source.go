@@ -105,6 +105,8 @@ type Setup struct {
 	At string
 	// Renew says that everything will be reloaded, so what is left of an earlier start may be replaced.
 	Renew bool
+	// Waiting, if set, is called with a description of a transaction while that holds Start up.
+	Waiting func(blocker string)
 }
 
 // Status is how the log stands.

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pglogrepl"
 
 	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/source"
 	"github.com/rowtide/rowtide/source/postgres/internal/session"
 )
 
@@ -33,6 +34,8 @@ type Source struct {
 	life context.Context
 	end  context.CancelFunc
 }
+
+var _ source.Source = (*Source)(nil)
 
 // maxName is the length in bytes beyond which the server silently cuts a name.
 const maxName = 63

@@ -45,6 +45,12 @@ func (p Pair) Err() error {
 	return nil
 }
 
+// Fingerprint returns that of the table now. It must not be reshaped.
+func (p Pair) Fingerprint() string {
+	key, _ := p.key()
+	return p.Now.shape(key).Fingerprint()
+}
+
 // Inspect returns the drift of each table, with at most one query.
 func Inspect(ctx context.Context, conn *pgx.Conn, pairs []Pair) ([]source.Drift, error) {
 	var attached, empty []uint32

@@ -31,10 +31,16 @@ type relation struct {
 	Columns     []attribute // of a root only
 	Access      Access
 	Published   string
+	Listed      bool
 }
 
 // Access is what the connected role may do with a table.
-type Access struct{ Usage, Select, Owner, RowSecurity bool }
+type Access struct {
+	Usage, Select, Owner, RowSecurity bool
+	// OwnedBy is the quoted name of the table's owner, and SuperOwner says that it is a superuser.
+	OwnedBy    string
+	SuperOwner bool
+}
 
 // index is a valid unique B-tree over whole columns and all rows.
 type index struct {
@@ -107,7 +113,9 @@ SELECT json_build_object(
 		FROM pg_attribute a WHERE c.oid = t.root AND a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
 	'access', json_build_object(
 		'usage', has_schema_privilege(n.oid, 'USAGE'), 'select', has_table_privilege(c.oid, 'SELECT'),
-		'owner', pg_has_role(c.relowner, 'USAGE'), 'rowsecurity', row_security_active(c.oid)),
+		'owner', pg_has_role(c.relowner, 'USAGE'), 'rowsecurity', row_security_active(c.oid),
+		'ownedby', c.relowner::regrole::text, 'superowner', (SELECT rolsuper FROM pg_roles WHERE oid = c.relowner)),
+	'listed', EXISTS (SELECT FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid WHERE p.pubname = $1 AND r.prrelid = c.oid),
 	'published', (SELECT p.oid || '.' || p.xmin::text || '.' || coalesce(CASE WHEN p.puballtables THEN 'all' END, %s,
 			(SELECT r.oid::text FROM pg_publication_rel r WHERE r.prpubid = p.oid AND r.prrelid = c.oid
 			AND to_jsonb(r) ->> 'prqual' IS NULL AND to_jsonb(r) ->> 'prattrs' IS NULL))

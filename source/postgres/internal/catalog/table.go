@@ -22,6 +22,9 @@ type Table struct {
 // Published is as in Shape, and empty unless the publication carries all of the table now.
 func (t *Table) Published() string { return t.root.Published }
 
+// Listed reports whether the publication names the table, even if it carries only part of it.
+func (t *Table) Listed() bool { return t.root.Listed }
+
 // SQL returns the quoted name.
 func (t *Table) SQL() string { return t.root.sql() }
 

@@ -23,7 +23,9 @@ const (
 	UndefinedFile         = "58P01"
 	WrongState            = "55000"
 	ObjectInUse           = "55006"
-	AdminShutdown         = "57P01"
+	DuplicateObject       = "42710"
+	UniqueViolation       = "23505"
+	DataException         = "22" // a class
 	CannotConnectNow      = "57P03"
 
 	tooManyConnections = "53300"

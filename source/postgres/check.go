@@ -1,0 +1,241 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/source/postgres/internal/catalog"
+	"github.com/rowtide/rowtide/source/postgres/internal/session"
+)
+
+const oldestMajor = 14
+
+// settings is what the server and the role allow. Names are quoted.
+type settings struct {
+	Major                int
+	Level, Encoding      string
+	Standbys             string
+	Slots, UsedSlots     int
+	Senders, UsedSenders int
+	Role, Database       string
+	Replicates, Creates  bool
+	// Managed says that the server is Amazon's, where a role stands in for the REPLICATION attribute.
+	Managed bool
+	// Denied lists the functions that are needed and have been revoked.
+	Denied []string
+}
+
+const settingsSQL = `SELECT json_build_object(
+	'major', current_setting('server_version_num')::int / 10000,
+	'level', current_setting('wal_level'), 'encoding', current_setting('server_encoding'),
+	'standbys', current_setting('synchronous_standby_names'),
+	'slots', current_setting('max_replication_slots')::int, 'usedslots', (SELECT count(*) FROM pg_replication_slots),
+	'senders', current_setting('max_wal_senders')::int, 'usedsenders', (SELECT count(*) FROM pg_stat_replication),
+	'role', quote_ident(current_user), 'database', quote_ident(current_database()),
+	'replicates', rolsuper OR rolreplication OR pg_has_role(to_regrole('rds_replication'), 'USAGE'),
+	'managed', to_regrole('rds_replication') IS NOT NULL,
+	'creates', has_database_privilege(current_database(), 'CREATE'),
+	'denied', ARRAY(SELECT oid::regprocedure::text FROM pg_proc
+		WHERE proname = 'pg_logical_emit_message' AND proargtypes[2] = 'text'::regtype AND NOT has_function_privilege(oid, 'EXECUTE')))
+FROM pg_roles WHERE rolname = current_user`
+
+type findings []change.Problem
+
+func (f *findings) add(fix, sql, format string, args ...any) *change.Problem {
+	*f = append(*f, change.Problem{Message: fmt.Sprintf(format, args...), Fix: fix, SQL: sql})
+	return &(*f)[len(*f)-1]
+}
+
+// Check reports lost history as a warning, so that it does not stand in the way of the resync that mends it.
+func (s *Source) Check(ctx context.Context, memoText string, tables []*change.Table) ([]change.Problem, error) {
+	m, err := readMemo(memoText)
+	if err != nil {
+		return nil, err
+	}
+	v, f, err := s.check(ctx, m, tables)
+	if err != nil {
+		return nil, err
+	}
+	var gap error
+	if memoText != "" && !v.Standby {
+		gap = v.intact(m)
+	} else if memoText == "" && v.ownsPublication() {
+		gap = v.orphaned()
+	}
+	if gap != nil {
+		f.add("Run `rowtide resync` to load everything again.", "", "%v", gap).Warning = true
+	}
+	return f, nil
+}
+
+func (s *Source) check(ctx context.Context, m memo, tables []*change.Table) (v *survey, f findings, err error) {
+	var c settings
+	if err := s.pool.Row(ctx, settingsSQL, nil, &c); err != nil {
+		return nil, nil, err
+	}
+	if v, err = s.survey(ctx, s.slot, s.publication); err != nil {
+		return nil, nil, err
+	}
+	if c.Major < oldestMajor {
+		f.add("Upgrade the server.", "", "PostgreSQL %d is too old: rowtide needs %d or later", c.Major, oldestMajor)
+		return v, f, nil
+	}
+	var pairs []catalog.Pair
+	err = s.pool.With(ctx, func(conn *pgx.Conn) (err error) {
+		pairs, err = catalog.Match(ctx, conn, s.publication, tables)
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	f.server(v, &c)
+	f.role(v, &c)
+	f.publication(v, &c)
+	for _, p := range pairs {
+		f.table(v, &c, p)
+	}
+	f.slot(v, m)
+	return v, f, nil
+}
+
+var standbyName = regexp.MustCompile(`"[^"]*"|[^\s,()]+`)
+
+func (f *findings) server(v *survey, c *settings) {
+	const restart = "Then restart the server."
+	if v.Standby {
+		f.add("Point the source URL at the primary.", "", "the server is a standby")
+	}
+	if c.Level != "logical" {
+		f.add("Set it, and restart the server.", "ALTER SYSTEM SET wal_level = logical;", "wal_level is %s, and must be logical", c.Level)
+	}
+	if !v.Slot.Exists && c.UsedSlots >= c.Slots {
+		f.add("Drop a slot that is not needed, or raise the limit. "+restart, fmt.Sprintf("ALTER SYSTEM SET max_replication_slots = %d;", c.Slots+4),
+			"no replication slot is free (max_replication_slots is %d)", c.Slots)
+	}
+	if v.Slot.Process == 0 && c.UsedSenders >= c.Senders {
+		// Senders come and go, so a pipeline can wait for one.
+		f.add("Raise the limit. "+restart, fmt.Sprintf("ALTER SYSTEM SET max_wal_senders = %d;", c.Senders+4),
+			"no WAL sender is free (max_wal_senders is %d)", c.Senders).Warning = c.Senders > 0
+	}
+	if slices.ContainsFunc(standbyName.FindAllString(c.Standbys, -1), func(name string) bool {
+		name = strings.Trim(name, `"`)
+		return name == "*" || strings.EqualFold(name, session.Name)
+	}) {
+		f.add("List the real standbys by name.", "", "synchronous_standby_names (%s) matches rowtide, so commits would wait for the destination", c.Standbys)
+	}
+	if c.Encoding == "SQL_ASCII" {
+		f.add("Make sure that all text is UTF-8.", "", "the database's encoding is SQL_ASCII, and text that is not UTF-8 will stop the pipeline").Warning = true
+	}
+}
+
+func (f *findings) role(v *survey, c *settings) {
+	if !c.Replicates {
+		sql := fmt.Sprintf("ALTER ROLE %s REPLICATION;", c.Role)
+		if c.Managed {
+			sql = fmt.Sprintf("GRANT rds_replication TO %s;", c.Role)
+		}
+		f.add("", sql, "role %s may not read the log", c.Role)
+	}
+	for _, function := range c.Denied {
+		f.add("", fmt.Sprintf("GRANT EXECUTE ON FUNCTION %s TO %s;", function, c.Role), "role %s may not call %s, by which it flushes the log", c.Role, function)
+	}
+	if !v.Publication.Exists && !c.Creates {
+		f.add("Grant it, or have an administrator make the publication.", fmt.Sprintf("GRANT CREATE ON DATABASE %s TO %s;", c.Database, c.Role),
+			"role %s needs CREATE on the database to make publication %s", c.Role, v.Publication.Name)
+	}
+}
+
+const publishAll = "publish = 'insert, update, delete, truncate'"
+
+func (f *findings) publication(v *survey, c *settings) {
+	p, name := v.Publication, session.Ident(v.Publication.Name)
+	switch own := v.ownsPublication(); {
+	case own && !p.Editable:
+		f.add("", fmt.Sprintf("ALTER PUBLICATION %s OWNER TO %s;", name, c.Role), "publication %s was made by rowtide under another role", p.Name)
+	case !own && p.Exists && !p.Complete:
+		f.add("", fmt.Sprintf("ALTER PUBLICATION %s SET (%s);", name, publishAll), "publication %s leaves out some kinds of change", p.Name)
+	}
+}
+
+// slot comes last, so that a script of the fixes makes a slot only after its publication is right.
+func (f *findings) slot(v *survey, m memo) {
+	name := v.Slot.Name
+	switch {
+	case !v.Slot.Exists || v.ownsSlot(m):
+	case !v.Slot.Usable:
+		f.add("Set `slot` to another name.", "", "slot %s exists, but is not a permanent pgoutput slot of this database without two-phase decoding", name)
+	case v.Slot.Lost:
+		f.add("Drop it, and make it again or let rowtide do so.", dropSlotSQL(name), "the server has invalidated slot %s", name)
+	case !v.Publication.Exists:
+		f.add("Set `publication` to the one that goes with the slot, or drop the slot if nothing needs it: "+dropSlotSQL(name), "",
+			"slot %s exists, but publication %s does not, and a publication must be older than its slot", name, v.Publication.Name)
+	case v.Slot.Process != 0 && !v.knows(m):
+		f.add("Stop that reader, or set `slot` to another name.", "", "slot %s is in use by process %d", name, v.Slot.Process)
+	}
+}
+
+func (f *findings) table(v *survey, c *settings, p catalog.Pair) {
+	id := p.Saved.ID()
+	if p.Now == nil {
+		f.add("Leave it out, or resync it if it was made again.", "", "%s no longer exists", id).Table = id
+		return
+	}
+	for _, problem := range []*change.Problem{p.Now.Unfit(), p.Now.Unplaced(p.Saved)} {
+		if problem != nil {
+			*f = append(*f, *problem)
+		}
+	}
+	access, name := p.Now.Access, p.Now.SQL()
+	if !access.Usage {
+		f.add("", fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;", session.Ident(p.Saved.Schema), c.Role), "role %s may not use the schema of %s", c.Role, id).Table = id
+	}
+	if !access.Select {
+		f.add("", fmt.Sprintf("GRANT SELECT ON %s TO %s;", name, c.Role), "role %s may not read %s", c.Role, id).Table = id
+	}
+	if access.RowSecurity {
+		f.add("", fmt.Sprintf("ALTER ROLE %s BYPASSRLS;", c.Role), "row-level security would hide rows of %s from role %s", id, c.Role).Table = id
+	}
+	switch {
+	case p.Now.Published() != "":
+	case v.Publication.Exists && !v.ownsPublication():
+		*f = append(*f, v.unpublished(p))
+	case !access.Owner:
+		f.add(fmt.Sprintf("Join the owner's role, or have an administrator make publication %s with publish_via_partition_root.", v.Publication.Name),
+			ownSQL(p.Now, c.Role), "role %s must own %s to publish it", c.Role, id).Table = id
+	}
+}
+
+// ownSQL never hands out a superuser's role, and never takes a table from an application's.
+func ownSQL(t *catalog.Table, role string) string {
+	if t.Access.SuperOwner {
+		return fmt.Sprintf("ALTER TABLE %s OWNER TO %s;", t.SQL(), role)
+	}
+	return fmt.Sprintf("GRANT %s TO %s;", t.Access.OwnedBy, role)
+}
+
+// unpublished says why an administrator's publication does not carry all of a table.
+func (v *survey) unpublished(p catalog.Pair) change.Problem {
+	alter, table := "ALTER PUBLICATION "+session.Ident(v.Publication.Name), "TABLE ONLY "+p.Now.SQL()
+	var why string
+	var sql []string
+	flat := p.Saved.Partitioned && !v.Publication.ViaRoot
+	if flat {
+		why, sql = "does not publish by the root the partitions of", []string{alter + " SET (publish_via_partition_root = true);"}
+	}
+	if p.Now.Listed() && !flat {
+		why, sql = "filters the rows or columns of", []string{alter + " DROP " + table + ";", alter + " ADD " + table + ";"}
+	} else if !p.Now.Listed() && !v.Publication.AllTables {
+		why, sql = "does not hold", append(sql, alter+" ADD "+table+";")
+	}
+	id := p.Saved.ID()
+	if why == "" {
+		why = "cannot hold"
+	}
+	return change.Problem{Table: id, Message: fmt.Sprintf("publication %s %s %s", v.Publication.Name, why, id), SQL: strings.Join(sql, "\n")}
+}

@@ -1,0 +1,184 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/postgres/internal/decode"
+	"github.com/rowtide/rowtide/source/postgres/internal/session"
+)
+
+const (
+	// A chunk first reads probeRows rows to learn their size, and then at most growth times as many as it has seen.
+	probeRows = 128
+	growth    = 256
+	// chunkTime is when a chunk stops asking for more, since DDL and all that queues behind it wait for its lock.
+	chunkTime = 2 * time.Second
+	// maxSurplus is how many unwanted bytes cost less to drain than a new connection does.
+	maxSurplus = 8 << 20
+)
+
+var errSurplus = errors.New("the rest of the COPY is not wanted")
+
+// snapshot runs f in a transaction that sees the table in its saved shape.
+//
+// The lock comes before the first query. A snapshot older than a rewrite of the table would find it empty.
+// Sorting is discouraged because without statistics the planner would sort a whole range for each chunk of it.
+func (s *Source) snapshot(ctx context.Context, k keyset, f func(*pgx.Conn) error) error {
+	return session.OfTable(k.table.ID(), s.pool.With(ctx, func(conn *pgx.Conn) error {
+		if _, err := conn.Exec(ctx, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE "+k.relation()+" IN ACCESS SHARE MODE"); err != nil {
+			return err
+		}
+		if _, err := s.match(ctx, conn, k.table); err != nil {
+			return err
+		}
+		if _, err := conn.Exec(ctx, "SET LOCAL enable_sort = off"); err != nil {
+			return err
+		}
+		return f(conn)
+	}))
+}
+
+// load runs f in a snapshot, and then makes sure that no crash can undo what it saw: an asynchronous commit is
+// visible before it is flushed. On an error it leaves the batch and its room as they were.
+func (s *Source) load(ctx context.Context, into *change.Batch, f func(*copier) error) error {
+	k, err := newKeyset(into.Table)
+	if err != nil {
+		return err
+	}
+	decoder, err := decode.NewCopy(into.Table, k.shape)
+	if err != nil {
+		return err
+	}
+	room := *into.Room
+	err = s.snapshot(ctx, k, func(conn *pgx.Conn) error {
+		return f(&copier{keyset: k, conn: conn, decoder: decoder, into: into})
+	})
+	if err == nil && len(into.Rows) > 0 {
+		_, err = s.Mark(ctx)
+	}
+	if err != nil {
+		into.Reset()
+		*into.Room = room
+	}
+	return err
+}
+
+// Read copies the first rows of a range, in key order.
+func (s *Source) Read(ctx context.Context, r source.Range, into *change.Batch) (rest source.Range, done bool, err error) {
+	if into.Room.Full() {
+		return r, false, nil
+	}
+	rest = r
+	err = s.load(ctx, into, func(c *copier) (err error) {
+		rest.After, done, err = c.readRange(ctx, r)
+		return err
+	})
+	if err != nil {
+		return r, false, err
+	}
+	return rest, done, nil
+}
+
+// Lookup copies the rows that have the given keys.
+func (s *Source) Lookup(ctx context.Context, keys *change.Batch, rows []int, into *change.Batch) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	var ids []int64
+	for _, row := range rows {
+		if id := keys.Rows[row].Txn; id != 0 {
+			ids = append(ids, int64(id))
+		}
+	}
+	if err := s.awaitVisible(ctx, slices.Compact(ids)); err != nil {
+		return err
+	}
+	return s.load(ctx, into, func(c *copier) error {
+		wanted := each(rows, func(row int) []string { return c.decoder.RowKey(keys, row) })
+		return c.run(ctx, c.lookup(wanted), func([]byte) bool { return true })
+	})
+}
+
+// copier decodes the output of COPY into a batch.
+type copier struct {
+	keyset
+	conn    *pgx.Conn
+	decoder *decode.Copy
+	into    *change.Batch
+}
+
+// readRange returns the bound of the last row that it read, unless it read them all.
+func (c *copier) readRange(ctx context.Context, r source.Range) (last string, done bool, err error) {
+	var after []string
+	through, err := c.parseBound(r.Through)
+	if err == nil && r.After != "" {
+		after, err = c.parseBound(r.After)
+	}
+	if err != nil {
+		return "", false, err
+	}
+	room, start, began := c.into.Room, *c.into.Room, time.Now()
+	for {
+		left := nextLimit(start, *room)
+		sql := c.chunk(after, through, left)
+		after = nil
+		err := c.run(ctx, sql, func(line []byte) bool {
+			if left--; left == 0 || room.Full() {
+				after = c.decoder.LineKey(line)
+			}
+			return after == nil
+		})
+		switch {
+		case err != nil:
+			return "", false, err
+		case after == nil || slices.Equal(after, through):
+			return r.Through, true, nil
+		case room.Full() || time.Since(began) > chunkTime:
+			return bound(after), false, nil
+		}
+	}
+}
+
+// nextLimit estimates how many more rows will fill a room, from those that it has taken since the start.
+func nextLimit(start, now change.Room) int64 {
+	seen := start.Rows - now.Rows
+	if seen == 0 {
+		return min(now.Rows, probeRows)
+	}
+	fits := func(start, now int64) float64 { return float64(now) / float64(start-now) }
+	times := min(growth, fits(start.Bytes, now.Bytes), fits(start.Memory, now.Memory))
+	// A few rows too many cost less than another statement.
+	return min(now.Rows, int64(math.Ceil(float64(seen)*times))+seen/growth+1)
+}
+
+// run adds the rows of a COPY, and calls more after each. A COPY cannot be stopped short but by ending its connection.
+func (c *copier) run(ctx context.Context, sql string, more func(line []byte) bool) error {
+	var failure error
+	wanted, surplus := true, 0
+	_, err := c.conn.PgConn().CopyTo(ctx, lineWriter(func(line []byte) error {
+		if wanted {
+			failure = c.decoder.Add(c.into, line)
+			wanted = failure == nil && more(line)
+		} else if surplus += len(line); surplus > maxSurplus {
+			return errSurplus
+		}
+		return nil
+	}), sql)
+	if failure != nil || errors.Is(err, errSurplus) {
+		return failure
+	}
+	return err
+}
+
+// lineWriter relies on the server sending each row of a COPY as one message.
+type lineWriter func(line []byte) error
+
+func (w lineWriter) Write(line []byte) (int, error) { return len(line), w(line) }

@@ -1,0 +1,173 @@
+package postgres
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/source/postgres/internal/session"
+)
+
+// origin names one line of history: positions of different origins cannot be compared.
+type origin struct {
+	System   string `json:"system"`
+	Timeline int32  `json:"timeline"`
+	Database uint32 `json:"database"`
+}
+
+// memo is saved, so fields may be added but not renamed.
+type memo struct {
+	origin
+	Slot        string `json:"slot"`
+	Publication string `json:"publication"`
+	// OwnSlot is needed beside an administrator's publication, since a slot cannot carry a comment.
+	OwnSlot bool `json:"own_slot,omitempty"`
+}
+
+// readMemo returns the zero memo for an empty text.
+func readMemo(text string) (m memo, err error) {
+	if text != "" && (json.Unmarshal([]byte(text), &m) != nil || m.System == "") {
+		return memo{}, errors.New("the saved state is not that of a PostgreSQL source: give this pipeline another name or state")
+	}
+	return m, nil
+}
+
+func (m memo) String() string {
+	text, _ := json.Marshal(m) // strings and integers cannot fail
+	return string(text)
+}
+
+// survey is the server, with one slot and one publication, at one moment.
+type survey struct {
+	origin
+	Standby      bool
+	Time         time.Time
+	End, Flushed uint64
+	Slot         slot
+	Publication  publication
+}
+
+type slot struct {
+	Name   string
+	Exists bool
+	// Usable says that it is a lasting pgoutput slot of this database, without two-phase decoding.
+	Usable bool
+	// Lost says that the server has given up the log that it needs.
+	Lost               bool
+	Process            int
+	Restart, Confirmed uint64
+}
+
+type publication struct {
+	Name    string
+	Exists  bool
+	Comment string
+	// Complete says that it publishes every kind of change.
+	Complete bool
+	// Editable says that the role owns it.
+	Editable  bool
+	ViaRoot   bool
+	AllTables bool
+}
+
+// endSQL is where the last record ends. The insert position skips the header of a page that has no record yet, and
+// neither the flush position nor the stream would get there.
+const endSQL = `(SELECT at - CASE
+		WHEN at % pg_size_bytes(current_setting('wal_segment_size')) = 40 THEN 40
+		WHEN at % current_setting('wal_block_size')::int = 24 THEN 24 ELSE 0 END
+	FROM (SELECT (pg_current_wal_insert_lsn() - '0/0')::int8) insertion(at))`
+
+const flushedSQL = `(pg_current_wal_flush_lsn() - '0/0')::int8`
+
+// surveySQL reads by JSON the columns that some versions lack.
+const surveySQL = `SELECT json_build_object(
+	'system', (SELECT system_identifier::text FROM pg_control_system()),
+	'database', (SELECT oid::int8 FROM pg_database WHERE datname = current_database()),
+	'standby', standby, 'time', statement_timestamp(),
+	'timeline', CASE WHEN NOT standby THEN ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int END,
+	'slot', (SELECT json_build_object(
+			'exists', true, 'process', active_pid,
+			'usable', plugin = 'pgoutput' AND database = current_database() AND NOT temporary AND NOT j @> '{"two_phase": true}',
+			'lost', j ->> 'wal_status' = 'lost' OR j ->> 'invalidation_reason' IS NOT NULL,
+			'restart', (restart_lsn - '0/0')::int8, 'confirmed', (confirmed_flush_lsn - '0/0')::int8)
+		FROM pg_replication_slots s, to_jsonb(s) j WHERE slot_name = $1),
+	'publication', (SELECT json_build_object(
+			'exists', true, 'comment', obj_description(oid, 'pg_publication'), 'editable', pg_has_role(pubowner, 'USAGE'),
+			'complete', pubinsert AND pubupdate AND pubdelete AND pubtruncate,
+			'viaroot', to_jsonb(p) -> 'pubviaroot', 'alltables', puballtables)
+		FROM pg_publication p WHERE pubname = $2),
+	'end', CASE WHEN NOT standby THEN ` + endSQL + ` END,
+	'flushed', CASE WHEN NOT standby THEN ` + flushedSQL + ` END)
+FROM pg_is_in_recovery() standby`
+
+func (s *Source) survey(ctx context.Context, slot, publication string) (*survey, error) {
+	var v survey
+	err := s.pool.Row(ctx, surveySQL, []any{slot, publication}, &v)
+	v.Slot.Name, v.Publication.Name = slot, publication
+	return &v, err
+}
+
+// comment marks a publication, and with it the slot, as rowtide's. Unlike the memo it outlives the state.
+// Servers store it, so its text can never change.
+func comment(slot string) string { return "Made by rowtide, with the replication slot " + slot }
+
+func (v *survey) ownsPublication() bool { return v.Publication.Comment == comment(v.Slot.Name) }
+
+func (v *survey) ownsSlot(m memo) bool {
+	return v.Slot.Usable && (v.ownsPublication() || m.OwnSlot && v.knows(m))
+}
+
+// knows reports whether the memo speaks of this database and these names.
+func (v *survey) knows(m memo) bool {
+	return m.System == v.System && m.Database == v.Database && m.Slot == v.Slot.Name && m.Publication == v.Publication.Name
+}
+
+// errStandby is transient because a host is often a standby only for the length of a failover.
+var errStandby = session.Transientf("the server is a standby: point the source URL at the primary")
+
+func lost(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", change.ErrHistoryLost, fmt.Sprintf(format, args...))
+}
+
+// intact returns an error unless what the memo describes is still there.
+func (v *survey) intact(m memo) error {
+	switch {
+	case v.Standby:
+		return errStandby
+	case m.System == "":
+		return lost("the state holds no record of slot %s", v.Slot.Name)
+	case m.System != v.System:
+		return lost("this is another server (system identifier %s, not %s)", v.System, m.System)
+	case m.Database != v.Database:
+		return lost("this is another database, or it was dropped and made again")
+	case m.Timeline != v.Timeline:
+		return lost("the server failed over or was restored (timeline %d, not %d), and may lack commits that were replicated", v.Timeline, m.Timeline)
+	case !v.knows(m):
+		return lost("the pipeline was started with slot %s and publication %s, and now names others", m.Slot, m.Publication)
+	case !v.Slot.Usable:
+		return lost("slot %s was dropped", m.Slot)
+	case v.Slot.Lost:
+		return lost("the server invalidated slot %s; raise max_slot_wal_keep_size or idle_replication_slot_timeout", m.Slot)
+	case !v.Publication.Exists:
+		return lost("publication %s was dropped", m.Publication)
+	case !v.Publication.Complete:
+		return lost("publication %s no longer publishes every insert, update, delete and truncate", m.Publication)
+	}
+	return nil
+}
+
+// holds returns an error unless the slot can be followed from a position. The server would accept any, and
+// silently skip what it no longer has.
+func (v *survey) holds(from uint64) error {
+	switch {
+	case v.Slot.Confirmed > from:
+		return lost("slot %s is at %s, past %s: it was made again, or another reader advanced it",
+			v.Slot.Name, position(v.Slot.Confirmed).Text, position(from).Text)
+	case from > v.Flushed:
+		return lost("the server's log ends at %s, before %s", position(v.Flushed).Text, position(from).Text)
+	}
+	return nil
+}

@@ -1,0 +1,53 @@
+package postgres
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/postgres/internal/catalog"
+)
+
+// Identify returns the cluster's system identifier, which its standbys share, and the database's name.
+func (s *Source) Identify(ctx context.Context) (id string, err error) {
+	err = s.pool.Row(ctx, "SELECT 'postgres:' || system_identifier || '/' || current_database() FROM pg_control_system()", nil, &id)
+	return id, err
+}
+
+// Tables describes every table outside the system's schemas that no extension owns.
+func (s *Source) Tables(ctx context.Context) (found []source.Found, err error) {
+	err = s.pool.With(ctx, func(conn *pgx.Conn) error {
+		tables, err := catalog.All(ctx, conn, s.publication)
+		for _, t := range tables {
+			found = append(found, t.Found())
+		}
+		return err
+	})
+	slices.SortFunc(found, func(a, b source.Found) int { return strings.Compare(a.Table.ID(), b.Table.ID()) })
+	return found, err
+}
+
+// Inspect takes at most three queries, however many tables there are.
+func (s *Source) Inspect(ctx context.Context, tables []*change.Table) (drifts []source.Drift, err error) {
+	err = s.pool.With(ctx, func(conn *pgx.Conn) error {
+		pairs, err := catalog.Match(ctx, conn, s.publication, tables)
+		if err == nil {
+			drifts, err = catalog.Inspect(ctx, conn, pairs)
+		}
+		return err
+	})
+	return drifts, err
+}
+
+// match finds a table in the catalog, and fails if it is reshaped.
+func (s *Source) match(ctx context.Context, conn *pgx.Conn, t *change.Table) (catalog.Pair, error) {
+	pairs, err := catalog.Match(ctx, conn, s.publication, []*change.Table{t})
+	if err != nil {
+		return catalog.Pair{}, err
+	}
+	return pairs[0], pairs[0].Err()
+}
