@@ -2,6 +2,11 @@ package testbed
 
 import (
 	"context"
+	"fmt"
+	"html"
+	"net/url"
+	"os"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"testing"
@@ -73,4 +78,27 @@ func (s *CHServer) Kill(t testing.TB) {
 func (s *CHServer) Start(t testing.TB) {
 	t.Helper()
 	must(t, s.start(t.Context()))
+}
+
+// User adds a user to a server from OwnClickHouse, and returns the database as that user reaches it. The profile
+// is XML, such as "<readonly>1</readonly>", and each grant is like "GRANT SELECT ON db.*".
+// It restarts the server, because chDB has no CREATE USER and reads its users only at start.
+func (db *CHDatabase) User(t testing.TB, password, profile string, grants ...string) (name string, as *CHDatabase) {
+	t.Helper()
+	s := db.Server
+	s.Kill(t)
+	// With no grant at all, a user from a file may do everything.
+	queries := "<query>GRANT USAGE ON *.*</query>"
+	for _, grant := range grants {
+		queries += "<query>" + html.EscapeString(grant) + "</query>"
+	}
+	name = UniqueName("user")
+	config := fmt.Sprintf(`<clickhouse><profiles><%[1]s>%[2]s</%[1]s></profiles><users><%[1]s>
+		<password>%[3]s</password><profile>%[1]s</profile><networks><ip>127.0.0.1</ip></networks><grants>%[4]s</grants>
+		</%[1]s></users></clickhouse>`, name, profile, html.EscapeString(password), queries)
+	dir := filepath.Join(s.ws.Dir, "config.d")
+	must(t, os.MkdirAll(dir, 0o700))
+	must(t, os.WriteFile(filepath.Join(dir, name+".xml"), []byte(config), 0o600))
+	s.Start(t)
+	return name, newCHServer(url.UserPassword(name, password), s.native.Hostname(), s.native.Port(), s.http.Port()).Database(db.Name)
 }
