@@ -20,7 +20,7 @@ const oldestVersion = "25.8"
 // Check lists what stands in the way of writing the tables. A server that cannot be reached is an error.
 func (s *Sink) Check(ctx context.Context, tables []sink.Table) ([]change.Problem, error) {
 	srv, err := s.probe(ctx)
-	if codeOf(err) == codeReadOnly {
+	if codeOf(err) == codeReadOnly || err == nil && srv.readOnly {
 		return []change.Problem{{
 			Message: fmt.Sprintf("the ClickHouse user %q is read-only", s.endpoint.user),
 			Fix:     "give the user a settings profile with readonly = 0",

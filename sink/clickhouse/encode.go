@@ -46,6 +46,7 @@ func (l *layout) fill(into []chcolumn.Interface, b *change.Batch, limits native.
 			}
 			adjusted += n
 		}
+		reserve(into[i], e.buf)
 		e.source.Reset(e.buf)
 		if err := into[i].Decode(e.reader, len(b.Rows)); err != nil {
 			return 0, change.TableErrorf("the ClickHouse driver cannot take the column %q (%w): list it under `exclude_columns`", c.name, err)
@@ -55,6 +56,20 @@ func (l *layout) fill(into []chcolumn.Interface, b *change.Batch, limits native.
 		encoders.Put(e)
 	}
 	return adjusted, nil
+}
+
+// reserve makes room for encoded in a column of strings. Decode would grow it a value at a time, which for long
+// values allocates five times their size. The driver has no other way to size one column.
+func reserve(c chcolumn.Interface, encoded []byte) {
+	switch c := c.(type) {
+	case *chcolumn.Array:
+		reserve(c.Base(), encoded)
+	case *chcolumn.Nullable:
+		reserve(c.Base(), encoded)
+	case *chcolumn.String:
+		_ = c.AppendRow(encoded) // It takes any bytes.
+		c.Reset()
+	}
 }
 
 // matches guards the encoder, which would misread a batch of another shape.

@@ -8,15 +8,16 @@ import (
 	"github.com/rowtide/rowtide/sink/clickhouse/internal/native"
 )
 
-// server is what depends on the server's version.
+// server is what depends on the server's version and the user's profile.
 type server struct {
 	version        string
+	readOnly       bool
 	limits         native.Limits
 	insertSettings ch.Settings
 }
 
 // probeSQL tries the features themselves, which backports and vendors' builds set apart from version numbers.
-const probeSQL = `WITH ['0001-01-01', '9999-12-31'] AS days SELECT version(),
+const probeSQL = `WITH ['0001-01-01', '9999-12-31'] AS days SELECT version(), getSetting('readonly')::Bool,
 	toBool(arrayAll(d -> toString(toDate32OrZero(d)) = d, days)),
 	toBool(arrayAll(d -> startsWith(toString(toDateTime64OrZero(d || ' 00:00:00', 6, 'UTC')), d), days)),
 	toBool('deduplicate_insert' IN (SELECT name FROM system.settings))`
@@ -36,7 +37,7 @@ func (s *Sink) probe(ctx context.Context) (*server, error) {
 		"max_partitions_per_insert_block": 0,
 	}}
 	var wideDates, wideTimes, newDeduplication bool
-	if _, err := s.queryRow(ctx, probeSQL, &srv.version, &wideDates, &wideTimes, &newDeduplication); err != nil {
+	if _, err := s.queryRow(ctx, probeSQL, &srv.version, &srv.readOnly, &wideDates, &wideTimes, &newDeduplication); err != nil {
 		return nil, s.failure("ask for the server's version", err)
 	}
 	if wideDates {
@@ -48,6 +49,8 @@ func (s *Sink) probe(ctx context.Context) (*server, error) {
 	if newDeduplication {
 		srv.insertSettings["deduplicate_insert"] = "disable"
 	}
-	s.server.Store(srv)
+	if !srv.readOnly { // which an administrator may yet mend
+		s.server.Store(srv)
+	}
 	return srv, nil
 }

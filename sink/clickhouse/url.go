@@ -85,7 +85,7 @@ var compressions = map[string]ch.CompressionMethod{
 func (e *endpoint) setParameter(name, value string) error {
 	switch name {
 	case "secure":
-		secure, err := strconv.ParseBool(value)
+		secure, err := strconv.ParseBool(cmp.Or(value, "true"))
 		if err != nil {
 			return errors.New("has a bad secure: use true or false")
 		}
@@ -96,7 +96,7 @@ func (e *endpoint) setParameter(name, value string) error {
 	case "ca_file":
 		e.caFile = value
 	case "compress":
-		method, ok := compressions[value]
+		method, ok := compressions[cmp.Or(value, "lz4")]
 		if !ok {
 			return errors.New("has a bad compress: use none, lz4 or zstd")
 		}

@@ -147,6 +147,17 @@ func TestRefusedInserts(t *testing.T) {
 	})
 }
 
+// The server can refuse a statement before it has read the rows, which must not pass for a broken connection.
+func TestALargeInsertIsRefusedClearly(t *testing.T) {
+	tbl, rows := orders(20_000, 1000)
+	bothProtocols(t, func(b *bed) {
+		b.create(tbl)
+		b.db.Exec(b, "DROP TABLE orders")
+		_, err := b.sink.Write(b.Context(), tbl, rows, loadTime)
+		expectError(b, err, tableChanged, "is gone")
+	})
+}
+
 func TestCanceledWrite(t *testing.T) {
 	bothProtocols(t, func(b *bed) {
 		tbl := b.create(items())

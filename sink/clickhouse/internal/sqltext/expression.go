@@ -13,8 +13,7 @@ import (
 var token = regexp.MustCompile(`^(?:[\pL_][\pL\pN_]*|\d+(?:\.\d+)?|'(?:[^'\\]|'')*'|"(?:[^"\\]|"")+"|` +
 	"`(?:[^`\\\\]|``)+`" + `|<=|>=|<>|!=|==|\|\||[-+*/%<>=(),])`)
 
-var keywords = strings.Fields("AND OR NOT IS NULL TRUE FALSE CASE WHEN THEN ELSE END " +
-	"INTERVAL SECOND MINUTE HOUR DAY WEEK MONTH QUARTER YEAR")
+var keywords = strings.Fields("AND OR NOT IS NULL TRUE FALSE CASE WHEN THEN ELSE END INTERVAL")
 
 // Expression rebuilds text, token by token, as one parenthesized expression, and returns the columns that it uses.
 // Texts that differ only in spacing or in how names are quoted give the same result.
@@ -32,6 +31,7 @@ func Expression(text string, isColumn func(string) bool) (sql string, columns []
 		case call && (upper == "SELECT" || upper == "WITH" || upper == "FROM"):
 			return "", nil, errors.New("it holds a subquery")
 		case call:
+		case !quoted && i >= 2 && strings.EqualFold(tokens[i-2], "INTERVAL"): // a unit, even if a column has its name
 		case isColumn(name):
 			tokens[i] = Name(name)
 			columns = append(columns, name)

@@ -1,0 +1,86 @@
+package clickhouse
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/internal/testbed"
+)
+
+// ownServer is bothProtocols on a server that can be given users.
+func ownServer(t *testing.T, test func(*bed)) {
+	server := testbed.OwnClickHouse(t).Server
+	for _, protocol := range []string{"native", "http"} {
+		t.Run(protocol, func(t *testing.T) {
+			db := server.Database(testbed.UniqueName("test"))
+			test(newBed(t, db, urls(db)[protocol]))
+		})
+	}
+}
+
+// asUser returns a bed whose sink is a new user, and that user's name. Its queries remain the administrator's.
+func (b *bed) asUser(profile string, grants ...string) (*bed, string) {
+	b.Helper()
+	name, db := b.db.User(b, secret, profile, grants...)
+	if b.sink.endpoint.http {
+		return newBed(b.T, b.db, db.HTTPURL), name
+	}
+	return newBed(b.T, b.db, db.URL), name
+}
+
+func TestTheGrantsThatCheckPrintsAreEnough(t *testing.T) {
+	ownServer(t, func(admin *bed) {
+		b, user := admin.asUser("")
+		before := table("t", col("wider", change.Int8), col("gone", change.Text))
+		expectError(b, b.sink.Create(b.Context(), before), stop, "ACCESS_DENIED", "rowtide check")
+		var grants []string
+		for _, p := range b.check(before) {
+			expectWords(b, p.Message, user, "lacks")
+			grants = append(grants, strings.TrimSuffix(p.SQL, " TO `"+user+"`;"))
+		}
+
+		b, _ = admin.asUser("", grants...)
+		b.write(b.create(before), put(1, 1, 1, "swept"))
+		after := b.create(table("t", col("wider", change.Int64), col("added", change.Text)))
+		b.write(after, put(2, 2, 2, "kept"))
+		must(b, b.sink.Sweep(b.Context(), after, at(2)))
+		b.expect("SELECT id, added FROM t FINAL", "2|kept")
+		if epoch, err := b.sink.Epoch(b.Context()); epoch != 1 {
+			b.Errorf("Epoch = %d, %v, want 1", epoch, err)
+		}
+
+		b, user = admin.asUser("", append(grants, "REVOKE INSERT ON "+b.db.Name+".t")...)
+		expectError(b, b.tryWrite(after, put(3, 3, 3, secret)), failTable, "ACCESS_DENIED", "rowtide check")
+		if problems := b.check(after); len(problems) != 1 || problems[0].SQL != "GRANT INSERT ON `"+b.db.Name+"`.`t` TO `"+user+"`;" {
+			b.Errorf("Check found %+v, want the one grant", problems)
+		}
+	})
+}
+
+func TestCheckFindsAReadOnlyUser(t *testing.T) {
+	ownServer(t, func(admin *bed) {
+		for _, profile := range []string{"<readonly>1</readonly>", "<readonly>2</readonly>"} {
+			b, user := admin.asUser(profile, "GRANT ALL ON *.*")
+			problems := b.check(items())
+			if len(problems) != 1 {
+				b.Fatalf("with %s Check found %+v", profile, problems)
+			}
+			expectWords(b, problems[0].Message+problems[0].Fix, user, "readonly = 0")
+		}
+	})
+}
+
+func TestAUsersProfileCannotWeakenWritesOrSweeps(t *testing.T) {
+	const profile = `<async_insert>1</async_insert><wait_for_async_insert>0</wait_for_async_insert>
+		<async_insert_use_adaptive_busy_timeout>0</async_insert_use_adaptive_busy_timeout>
+		<async_insert_busy_timeout_ms>600000</async_insert_busy_timeout_ms>
+		<final>1</final><lightweight_deletes_sync>0</lightweight_deletes_sync>`
+	ownServer(t, func(admin *bed) {
+		b, _ := admin.asUser(profile, "GRANT ALL ON *.*")
+		tbl := b.create(items())
+		b.write(tbl, del(1, 1, change.Absent), put(2, 2, "kept"))
+		must(b, b.sink.Sweep(b.Context(), tbl, at(2)))
+		b.expect("SELECT id, name FROM items", "2|kept")
+	})
+}
