@@ -85,6 +85,12 @@ func (b *Batch) Add(r Row, size int) {
 	b.Room.Memory -= int64(size) + b.overhead
 }
 
+// Truncate adds a TRUNCATE of the table.
+func (b *Batch) Truncate(r Row) {
+	b.Truncates = append(b.Truncates, r)
+	b.Room.Memory -= rowSize
+}
+
 // Fail drops a half-pushed row and records err. The source adds nothing more for the table.
 func (b *Batch) Fail(err error) {
 	for i := range b.Columns {

@@ -99,8 +99,6 @@ func (c *Core) Started(at lsn.Offset, attached []Attachment) {
 	for _, o := range c.Objects {
 		if c.detach(o); o.Load.Pending() {
 			c.rewind(o)
-		} else {
-			c.reload(o, state.Historical, "")
 		}
 	}
 	c.Checkpoint, c.LastEvent, c.Offset = at, at, at

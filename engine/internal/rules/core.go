@@ -85,7 +85,7 @@ func (c *Core) Stop(status state.Status, reason string) {
 	for _, j := range c.Jobs {
 		switch {
 		case j.Status != state.Running:
-		case j.Follows && c.continuous():
+		case j.Follows && c.Continuous():
 			c.endLog(j)
 			c.finish(j)
 		default:
@@ -135,7 +135,8 @@ func (c *Core) Result() error {
 	return nil
 }
 
-func (c *Core) continuous() bool { return c.set.Next == nil && !c.set.Once }
+// Continuous reports whether the log is followed without end.
+func (c *Core) Continuous() bool { return c.set.Next == nil && !c.set.Once }
 
 // stamp puts an offset from the source into the pipeline's epoch.
 func (c *Core) stamp(o lsn.Offset) lsn.Offset {

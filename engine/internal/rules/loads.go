@@ -218,7 +218,7 @@ func (c *Core) Loaded(t Task, line lsn.Version) {
 	}
 	raiseLine(w.Object, line)
 	w.Offset, w.Whole, w.Fault, w.Load = w.Load.Floor, true, "", state.Load{}
-	if w.entry.Outcome = (state.Outcome{Status: state.Completed}); w.job.Type == state.Incremental && !c.continuous() {
+	if w.entry.Outcome = (state.Outcome{Status: state.Completed}); w.job.Type == state.Incremental && !c.Continuous() {
 		// The job also had this object's log rows to load.
 		w.entry.Outcome = w.Standing()
 	}

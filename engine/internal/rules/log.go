@@ -61,6 +61,9 @@ func (c *Core) follower() *state.Job {
 	return nil
 }
 
+// Reading reports whether a job is reading the log.
+func (c *Core) Reading() bool { return c.capture.prepared && c.follower() != nil }
+
 func (c *Core) redeemLog(t Task) *state.Job {
 	if t.Gen != c.log.gen {
 		return nil
@@ -86,7 +89,7 @@ func (c *Core) openFollower() *state.Job {
 
 // stepLog closes a window whose time is up.
 func (c *Core) stepLog(j *state.Job) bool {
-	if !c.continuous() || c.log.closeAt.After(c.now) {
+	if !c.Continuous() || c.log.closeAt.After(c.now) {
 		return false
 	}
 	if c.endLog(j); c.log.held {
@@ -207,7 +210,7 @@ func (c *Core) stopLog(j *state.Job, err error) {
 	default:
 		c.putOffLog(j, err)
 	}
-	if c.endLog(j); !c.continuous() && (err == nil || limited(err)) {
+	if c.endLog(j); !c.Continuous() && (err == nil || limited(err)) {
 		c.enlist(j, func(l state.Load) bool { return l.By == "" || l.By == state.Incremental })
 	}
 }

@@ -42,7 +42,7 @@ func (c *Core) Request(r state.Request) {
 
 // resync reloads the named objects, or all.
 func (c *Core) resync(names []string) {
-	c.Renew = c.Renew || len(names) == 0
+	c.Renew = c.Renew || len(names) == 0 || c.Guard == state.Released
 	for _, o := range c.Objects {
 		if len(names) > 0 && !slices.Contains(names, o.Name) {
 			continue
@@ -63,7 +63,7 @@ func (c *Core) cancel(j *state.Job, reason string) {
 		return
 	}
 	outcome := state.Outcome{Status: state.Canceled, Reason: reason}
-	if c.continuous() && !c.Paused && !j.Follows {
+	if c.Continuous() && !c.Paused && !j.Follows {
 		outcome.RetryAt = c.now.Add(restAfterCancel)
 	}
 	for w := range c.loads() {

@@ -50,7 +50,7 @@ func (c *Core) openJobs() bool {
 	if c.Guard == state.Releasing || c.unobserved() || !c.capture.tried && c.halted() == "" {
 		return false
 	}
-	if c.continuous() {
+	if c.Continuous() {
 		return c.halted() == "" && c.openBesideLog()
 	}
 	if c.set.Next != nil && !c.NextRun.After(c.now) {

@@ -1,0 +1,147 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/engine/internal/rules"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
+	"github.com/rowtide/rowtide/source"
+)
+
+// attach takes the loads that are about to begin through their first stage, all at once so that the catalog is read
+// and the log restarted only once.
+func (p *pipeline) attach(ctx context.Context, t rules.Task) {
+	var (
+		tickets []rules.Task
+		results map[string]attaching
+		mark    lsn.Offset
+	)
+	p.consult(func(c *rules.Core) { tickets = c.Awaiting(state.Attaching) })
+	err := p.retry(ctx, t, func() (err error) {
+		if results, err = p.attachAll(ctx, tickets); err == nil {
+			mark, err = p.Source.Mark(ctx)
+		}
+		return err
+	})
+	p.report(ctx, err, func(c *rules.Core) {
+		for _, ticket := range tickets {
+			result := results[ticket.Object]
+			if result.From = mark.Value; err != nil || result.err != nil {
+				c.Setback(ticket, cmp.Or(err, result.err))
+			} else {
+				c.Attached(ticket, result.Attachment)
+			}
+		}
+	})
+}
+
+type attaching struct {
+	rules.Attachment
+	err error
+}
+
+// attachAll returns an error only if it is not one table's.
+func (p *pipeline) attachAll(ctx context.Context, tickets []rules.Task) (map[string]attaching, error) {
+	st := p.snapshot()
+	s, sourceErr, sinkErr := takeSurvey(ctx, p.Config, st)
+	if err := cmp.Or(sourceErr, sinkErr); err != nil {
+		return nil, err
+	}
+	obstacles, tables := s.obstacles(), map[string]sink.Table{}
+	for _, t := range s.fit() {
+		tables[t.ID()] = t
+	}
+	// After the survey: a change that slipped into the shapes just taken must show here.
+	drifts, err := p.drifts(ctx, st, tickets)
+	if err != nil {
+		return nil, err
+	}
+
+	results := map[string]attaching{}
+	for _, ticket := range tickets {
+		var (
+			name     = ticket.Object
+			result   attaching
+			reshaped = drifts[name].Verdict == source.Reshaped
+		)
+		switch t, fit := tables[name]; {
+		case reshaped && !st.Find(name).Load.Asked:
+			result.err = change.TableErrorf("%w: %s", change.ErrTableChanged, drifts[name].Reason)
+		case !fit || obstacles[name] != "":
+			result.err = &change.Error{Local: true, Err: errors.New(cmp.Or(obstacles[name], "it is no longer in the source"))}
+		default:
+			if result.err = p.Sink.Create(ctx, t); result.err == nil {
+				result.Attachment, result.err = p.include(ctx, st.Memo, t)
+			}
+		}
+		if _, local := change.Classify(result.err); result.err != nil && !local {
+			return nil, result.err
+		}
+		result.Reshaped = reshaped
+		results[name] = result
+	}
+	return results, nil
+}
+
+// drifts inspects the tickets' objects that have been attached before.
+func (p *pipeline) drifts(ctx context.Context, st *state.State, tickets []rules.Task) (map[string]source.Drift, error) {
+	var tables []*change.Table
+	for _, ticket := range tickets {
+		if t := st.Find(ticket.Object).Table; t != nil {
+			tables = append(tables, t)
+		}
+	}
+	drifts, err := p.Source.Inspect(ctx, tables)
+	byName := map[string]source.Drift{}
+	for i, d := range drifts {
+		byName[tables[i].ID()] = d
+	}
+	return byName, err
+}
+
+func (p *pipeline) include(ctx context.Context, memo string, t sink.Table) (a rules.Attachment, err error) {
+	a.Table, a.Options = new(*t.Table), t.Options
+	a.Table.Fingerprint, err = p.Source.Include(ctx, memo, t.Table)
+	return a, err
+}
+
+// fence gives the attached loads their floor. The tickets are taken first: a floor counts only for an object that
+// was saved as attached before the fence began.
+func (p *pipeline) fence(ctx context.Context, t rules.Task) {
+	var (
+		tickets []rules.Task
+		floor   lsn.Offset
+	)
+	p.consult(func(c *rules.Core) { tickets = c.Awaiting(state.Fencing) })
+	err := p.retry(ctx, t, func() (err error) {
+		noted := ""
+		floor, err = p.Source.Fence(ctx, func(blocker string) {
+			if noted == "" {
+				p.Logger.Info("the load waits for a transaction to end", "transaction", blocker)
+			}
+			if noted != blocker {
+				p.waiting(t, fmt.Sprint("a fence, which is blocked by ", blocker))
+			}
+			noted = blocker
+		})
+		if noted != "" {
+			p.waiting(t, "")
+		}
+		return err
+	})
+	p.report(ctx, err, func(c *rules.Core) {
+		for _, ticket := range tickets {
+			if err != nil {
+				c.Setback(ticket, err)
+			} else {
+				c.Fenced(ticket, floor)
+			}
+		}
+	})
+}

@@ -1,0 +1,155 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/internal/store"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
+)
+
+// Findings is the result of a check. As an error, it is why a pipeline would not start.
+type Findings struct {
+	// Tables lists the IDs of the tables that are chosen.
+	Tables []string
+	// The problems, by where they are mended.
+	Config, Source, Sink []change.Problem
+}
+
+// Blocked reports whether any of the problems is more than a warning.
+func Blocked(problems ...[]change.Problem) bool {
+	return slices.ContainsFunc(slices.Concat(problems...), func(p change.Problem) bool { return !p.Warning })
+}
+
+// Error gives each problem that is more than a warning, with its fix.
+func (f *Findings) Error() string {
+	var lines []string
+	for _, p := range f.all() {
+		if !p.Warning {
+			lines = append(lines, describe(p))
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+func (f *Findings) all() []change.Problem { return slices.Concat(f.Config, f.Source, f.Sink) }
+
+func describe(p change.Problem) string {
+	text := p.Message
+	if p.Table != "" && !strings.Contains(text, p.Table) {
+		text = p.Table + ": " + text
+	}
+	switch sql := strings.ReplaceAll(strings.TrimSpace(p.SQL), "\n", " "); {
+	case p.Fix != "" && sql != "":
+		return text + "; " + p.Fix + ": " + sql
+	case sql != "":
+		return text + "; run: " + sql
+	case p.Fix != "":
+		return text + "; " + p.Fix
+	}
+	return text
+}
+
+// Check lists every problem of the configuration, the source and the sink, and changes nothing. A server that
+// cannot be reached is one such problem. Without cfg.Sink, it checks the rest.
+func Check(ctx context.Context, cfg Config) (*Findings, error) {
+	st := new(state.State)
+	db, err := store.Open(ctx, cfg.State)
+	if err == nil {
+		defer db.Close()
+		var saved *state.State
+		if saved, err = db.Load(ctx, cfg.Name); err == nil {
+			st = saved
+		}
+	}
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return nil, err
+	}
+
+	s, sourceErr, sinkErr := takeSurvey(ctx, cfg, st)
+	if sourceErr == nil && !st.Checkpoint.IsZero() && !st.Renew && st.Guard == "" {
+		// A running pipeline acknowledges meanwhile, so the checkpoint is read again.
+		_, sourceErr = cfg.Source.Status(ctx, st.Memo, func() lsn.Position {
+			if latest, err := db.Load(ctx, cfg.Name); err == nil {
+				return latest.Checkpoint.Position
+			}
+			return st.Checkpoint.Position
+		})
+	}
+	if errors.Is(sourceErr, change.ErrHistoryLost) {
+		s.Source = append(s.Source, change.Problem{Message: sourceErr.Error(), Fix: "run `rowtide resync`, which reloads every table"})
+	} else if sourceErr != nil {
+		s.Source = append(s.Source, change.Problem{Message: sourceErr.Error()})
+	}
+	if sinkErr != nil {
+		s.Sink = append(s.Sink, change.Problem{Message: sinkErr.Error()})
+	}
+	return &s.Findings, ctx.Err()
+}
+
+// survey is the chosen tables as they are now, with all that is wrong.
+type survey struct {
+	Findings
+	owner   string
+	choices []choice
+}
+
+// takeSurvey goes on past a side that fails, so that one check shows the problems of both.
+func takeSurvey(ctx context.Context, cfg Config, st *state.State) (s *survey, sourceErr, sinkErr error) {
+	s = &survey{owner: st.Owner}
+	sourceErr = s.askSource(ctx, cfg, st)
+	if cfg.Sink != nil {
+		s.Sink, sinkErr = cfg.Sink.Check(ctx, s.fit())
+	}
+	return s, sourceErr, sinkErr
+}
+
+func (s *survey) askSource(ctx context.Context, cfg Config, st *state.State) error {
+	identity, err := cfg.Source.Identify(ctx)
+	if err != nil {
+		return err
+	}
+	s.owner = cmp.Or(s.owner, cfg.Name+" from "+identity)
+	found, err := cfg.Source.Tables(ctx)
+	if err != nil {
+		return err
+	}
+	s.choose(cfg, found, st)
+	problems, err := cfg.Source.Check(ctx, st.Memo, shapes(s.fit()))
+	s.Source = append(s.Source, problems...)
+	return err
+}
+
+// fit returns the chosen tables that have a shape.
+func (s *survey) fit() (tables []sink.Table) {
+	for _, c := range s.choices {
+		if c.table.Table != nil {
+			tables = append(tables, c.table)
+		}
+	}
+	return tables
+}
+
+// obstacles maps each table that cannot be replicated to why. The empty name stands for the whole pipeline.
+func (s *survey) obstacles() map[string]string {
+	reasons := map[string]string{}
+	for _, p := range s.all() {
+		if !p.Warning {
+			reasons[p.Table] = strings.TrimPrefix(reasons[p.Table]+"; "+describe(p), "; ")
+		}
+	}
+	return reasons
+}
+
+func shapes(tables []sink.Table) (shapes []*change.Table) {
+	for _, t := range tables {
+		shapes = append(shapes, t.Table)
+	}
+	return shapes
+}

@@ -1,0 +1,57 @@
+// Package engine keeps a sink equal to a source, and records its work as jobs.
+//
+// The rules are in a pure core, which says what tasks should be running. This package runs them, and saves the
+// state after each event before anything acts on it.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rowtide/rowtide/engine/internal/rules"
+	"github.com/rowtide/rowtide/internal/store"
+)
+
+// ErrIncomplete is wrapped by Sync when work is left and nothing failed: a job was deferred, skipped or canceled.
+var ErrIncomplete = rules.ErrIncomplete
+
+// Run replicates until ctx ends, which is no error, or until a fault that only the user can mend.
+func Run(ctx context.Context, cfg Config) error { return execute(ctx, cfg, false, 0) }
+
+// Sync does one run: pending loads, then the log up to now. It returns nil only if every object is then up to date.
+// Unless it is 0, maxDuration ends the run early, as deferred.
+func Sync(ctx context.Context, cfg Config, maxDuration time.Duration) error {
+	return execute(ctx, cfg, true, maxDuration)
+}
+
+// Drop removes what the pipeline made in the source, and then its state. It leaves the sink alone, so cfg needs
+// none. It returns a line for each thing that it removed or left.
+func Drop(ctx context.Context, cfg Config) ([]string, error) {
+	db, err := store.Open(ctx, cfg.State)
+	if err == nil {
+		defer db.Close()
+		_, err = db.Load(ctx, cfg.Name)
+	}
+	if errors.Is(err, store.ErrNotFound) {
+		// The state may be what was lost.
+		return cfg.Source.Release(ctx, "")
+	}
+	if err != nil {
+		return nil, err
+	}
+	claim, st, err := db.Claim(ctx, cfg.Name, defaultHistory)
+	if err != nil {
+		return nil, err
+	}
+	defer claim.Close()
+	lines, err := cfg.Source.Release(ctx, st.Memo)
+	if err == nil {
+		err = claim.Delete(ctx)
+	}
+	if err != nil {
+		return lines, err
+	}
+	return append(lines, fmt.Sprintf("removed the state of %s from %s", cfg.Name, cfg.State)), nil
+}

@@ -1,0 +1,107 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/engine/internal/rules"
+	"github.com/rowtide/rowtide/lsn"
+)
+
+// parallelWrites is how many tables of a segment are written at once.
+const parallelWrites = 4
+
+// writeSegments makes each segment durable, then saves it, and only then tells the source.
+func (p *pass) writeSegments(ctx context.Context, recovered func()) error {
+	// A table that has failed is passed over for the rest of the pass. The core holds the checkpoint for it.
+	failed := make([]bool, len(p.to))
+	first := true
+	for s := range p.full {
+		outage := p.writeSegment(ctx, s, failed)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if outage != nil {
+			s.Checkpoint = lsn.Offset{}
+		}
+		var (
+			saved lsn.Position
+			moved bool
+		)
+		err := p.apply(func(c *rules.Core) {
+			before := c.Checkpoint
+			c.Flushed(p.ticket, s.Flush)
+			saved, moved = c.Checkpoint.Position, c.Checkpoint != before
+		})
+		if err := cmp.Or(err, outage); err != nil {
+			return err
+		}
+		p.log.Acknowledge(saved)
+		// A connection that always breaks at the same place must not earn patience for ever.
+		if moved || !first && len(s.Objects) == 0 {
+			recovered()
+		}
+		first = false
+		for _, b := range s.batches {
+			b.Reset()
+		}
+		p.free <- s
+	}
+	return nil
+}
+
+// writeSegment fills in s.Objects, and returns an error that is not one table's.
+func (p *pass) writeSegment(ctx context.Context, s *segment, failed []bool) error {
+	var group errgroup.Group
+	group.SetLimit(parallelWrites)
+	outage, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	parts := make([]*rules.Flushed, len(s.batches))
+	for i, b := range s.batches {
+		if b.Empty() || failed[i] {
+			continue
+		}
+		group.Go(func() error {
+			part := p.writeTable(outage, p.to[i], b, s.Checkpoint.Value)
+			parts[i] = &part
+			if _, local := change.Classify(part.Err); part.Err != nil && !local {
+				abandon(part.Err)
+				part.Err = nil
+			}
+			failed[i] = part.Err != nil
+			return nil
+		})
+	}
+	_ = group.Wait() // errors are in the parts
+	for _, part := range parts {
+		if part != nil {
+			s.Objects = append(s.Objects, *part)
+		}
+	}
+	return context.Cause(outage)
+}
+
+// writeTable loads one table's part of a segment, which ends after the given boundary.
+func (p *pass) writeTable(ctx context.Context, d destination, b *change.Batch, boundary uint64) (part rules.Flushed) {
+	part.Table, part.ErrAt = d.Table.Table, boundary
+	// The sweep comes first, so that the rows which it would remove are not written at all.
+	if n := len(b.Truncates); n > 0 {
+		part.ErrAt = b.Truncates[n-1].Version.Value()
+		part.Err = p.retry(ctx, p.ticket, func() (err error) {
+			part.Line, err = p.sweep(ctx, d, b.Truncates[n-1].Version)
+			return err
+		})
+	}
+	if n := len(b.Rows); n > 0 && part.Err == nil {
+		part.ErrAt = b.Rows[n-1].Version.Value()
+		part.Counts, part.Err = p.writeWhole(ctx, p.ticket, d, b)
+	}
+	if part.Err == nil && b.Err != nil {
+		part.Err, part.ErrAt = b.Err, boundary
+	}
+	part.Ingested, part.Bytes = int64(len(b.Rows)), b.Bytes
+	return part
+}

@@ -1,0 +1,218 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/engine/internal/rules"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/source"
+)
+
+const (
+	segmentMemory = 24 << 20
+	// An idle log's checkpoint is saved no more often than this.
+	idleCheckpoint = time.Second
+	// glance is the longest that the reader stays in the source, so that it notices a stop, or a writer come free.
+	glance = 50 * time.Millisecond
+)
+
+// segment is a stretch of the log, in a batch for each table. There are two: one fills while the other is written.
+type segment struct {
+	batches []*change.Batch
+	room    change.Room
+	rules.Flush
+}
+
+// pass is one connection's reading of the log, from the checkpoint.
+type pass struct {
+	*pipeline
+	ticket rules.Task
+	log    source.Log
+	to     []destination
+	// goal is the position value at which a scheduled job ends.
+	goal       uint64
+	free, full chan *segment
+}
+
+// follow reads the log for as long as the core wants, or in a scheduled job up to where the log stands now.
+func (p *pipeline) follow(ctx context.Context, t rules.Task) {
+	var goal uint64
+	if p.consult(func(c *rules.Core) {
+		if c.Continuous() {
+			goal = math.MaxUint64
+		}
+	}); goal == 0 {
+		err := p.retry(ctx, t, func() error {
+			mark, err := p.Source.Mark(ctx)
+			if goal = mark.Value; err == nil {
+				p.consult(func(c *rules.Core) { c.Reaching(mark) })
+			}
+			return err
+		})
+		if err != nil {
+			p.report(ctx, err, func(c *rules.Core) { c.LogEnded(t, err) })
+			return
+		}
+	}
+	err := p.persist(ctx, t, func(recovered func()) error {
+		return (&pass{pipeline: p, ticket: t, goal: goal}).run(ctx, recovered)
+	})
+	if err == nil {
+		// A job must not call a table complete that changed without row events before the goal.
+		err = p.retry(ctx, t, func() error { return p.inspect(ctx) })
+	}
+	p.report(ctx, err, func(c *rules.Core) { c.LogEnded(t, err) })
+}
+
+func (p *pass) run(ctx context.Context, recovered func()) (err error) {
+	var (
+		memo     string
+		from     lsn.Offset
+		followed []source.Followed
+		wanted   bool
+	)
+	p.consult(func(c *rules.Core) {
+		memo, from, wanted = c.Memo, c.Checkpoint, c.BeginPass(p.ticket) && p.unsaved == nil
+		for _, o := range c.Following() {
+			followed = append(followed, source.Followed{Table: o.Table, From: o.From})
+			p.to = append(p.to, p.destinationOf(o))
+		}
+	})
+	if !wanted {
+		return errStopping
+	}
+	reading, stopReading := context.WithCancel(ctx)
+	defer stopReading()
+	if p.log, err = p.Source.Follow(reading, memo, from, followed); err != nil {
+		return err
+	}
+	defer p.log.Close()
+	p.log.Acknowledge(from.Position)
+
+	p.free, p.full = make(chan *segment, 2), make(chan *segment, 2)
+	for range cap(p.free) {
+		s := new(segment)
+		for _, f := range followed {
+			s.batches = append(s.batches, change.NewBatch(f.Table, &s.room))
+		}
+		p.free <- s
+	}
+	written := make(chan error)
+	go func() {
+		err := p.writeSegments(ctx, recovered)
+		stopReading()
+		written <- err
+	}()
+	err = p.readSegments(reading)
+	close(p.full)
+	return cmp.Or(<-written, err)
+}
+
+// readSegments fills segments until the goal, which is no error, or until a stop or a rate limit.
+func (p *pass) readSegments(ctx context.Context) error {
+	r := reader{pass: p, meter: p.newMeter()}
+	for pace := paceSource; ; {
+		var s *segment
+		select {
+		case s = <-p.free:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		s.room = change.Room{Rows: p.throttle.helping, Bytes: math.MaxInt64, Memory: segmentMemory}
+		end, err := r.fill(s)
+		if err != nil {
+			return err
+		}
+		if len(p.free) == 0 && s.room.Memory <= 0 {
+			pace = paceSink
+		}
+		r.meter.charge(s)
+		r.meter.restart()
+		rows := p.throttle.helping - s.room.Rows
+		s.Flush = rules.Flush{Checkpoint: p.log.Checkpoint(), LastEvent: r.lastEvent, Pace: pace}
+		r.handedOver, r.handedAt = p.log.Reached(), time.Now()
+		p.full <- s
+
+		switch {
+		case p.log.Reached() >= p.goal:
+			return nil
+		case end != nil:
+			return end
+		}
+		pace = paceSource
+		if wait := p.throttle.pay(rows); wait > 0 {
+			pace = paceThrottle
+			if err := p.sleep(ctx, wait); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// What a log that is behind waits on.
+const (
+	paceSource   = "the source, whose log is read as fast as it comes"
+	paceSink     = "the sink, which takes rows more slowly than the source sends them"
+	paceThrottle = "the rows_per_second throttle"
+)
+
+// reader is what the reading of one pass remembers between segments.
+type reader struct {
+	*pass
+	meter      meter
+	changed    bool // the transaction being read has changed an object
+	lastEvent  lsn.Offset
+	handedOver uint64
+	handedAt   time.Time
+}
+
+// fill reads until the segment is due. If reading must then end early, it says why.
+func (r *reader) fill(s *segment) (end, err error) {
+	// Flushes keep to a beat, so a row waits for at most one interval.
+	due := r.handedAt.Add(r.FlushInterval)
+	for now := time.Now(); ; {
+		deadline := now.Add(glance)
+		if due.After(now) && due.Before(deadline) {
+			deadline = due
+		}
+		before := s.room.Memory
+		boundary, err := r.log.Next(s.batches, &s.room, deadline)
+		if err != nil {
+			return nil, err
+		}
+		if r.changed = r.changed || s.room.Memory != before; boundary && r.changed {
+			r.changed, r.lastEvent = false, r.log.Checkpoint()
+			if limit := r.meter.charge(s); limit != nil {
+				return limit, nil
+			}
+		}
+		now = time.Now()
+		switch {
+		case r.log.Reached() >= r.goal:
+			return nil, nil
+		case r.stopping.Err() != nil:
+			return errStopping, nil
+		case s.room.Full():
+			return nil, nil
+		case now.Before(due) || len(r.free) == 0:
+			// While the writer is busy, a larger segment is better than a queue of small ones.
+		case s.room.Memory < segmentMemory || r.handedAt.IsZero():
+			return nil, nil
+		case now.Sub(r.handedAt) >= idleCheckpoint && (r.log.Reached() != r.handedOver || failed(s)):
+			return nil, nil
+		}
+	}
+}
+
+func failed(s *segment) bool {
+	for _, b := range s.batches {
+		if b.Err != nil {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,85 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/lsn"
+)
+
+// gate keeps a table's writes and sweeps apart. A row below the line that landed after the sweep would come back to
+// life, so the line rises only once the writes in flight are done, and later writes leave such rows out.
+type gate struct {
+	sync.RWMutex
+	line lsn.Version
+}
+
+// write makes one attempt to store a batch, less the rows below the line.
+func (p *pipeline) write(ctx context.Context, d destination, b *change.Batch) (counts state.Counts, err error) {
+	d.gate.RLock()
+	defer d.gate.RUnlock()
+	// Versions never fall within a batch.
+	if len(b.Rows) > 0 && b.Rows[0].Version.Compare(d.gate.line) < 0 {
+		b = copyRows(b, func(row int) bool { return b.Rows[row].Version.Compare(d.gate.line) >= 0 }, nil)
+	}
+	if len(b.Rows) == 0 {
+		return counts, nil
+	}
+	if counts.Adjusted, err = p.Sink.Write(ctx, d.Table, b, p.sourceNow()); err != nil {
+		return state.Counts{}, err
+	}
+	counts.Loaded, counts.Latency = int64(len(b.Rows)), latency(b.Rows, p.sourceNow())
+	return counts, nil
+}
+
+func latency(rows []change.Row, durable time.Time) (l state.Latency) {
+	if rows[0].Op == change.Read {
+		return l
+	}
+	now := durable.UnixMicro()
+	for i := range rows {
+		// The clocks' difference is known only to within a round trip.
+		d := time.Duration(max(now-rows[i].Committed, 0)) * time.Microsecond
+		l.Add(state.Latency{Rows: 1, Min: d, Max: d, Sum: float64(d)})
+	}
+	return l
+}
+
+// sweep raises a table's line to at least the given one, removes the rows below it, and returns it.
+func (p *pipeline) sweep(ctx context.Context, d destination, line lsn.Version) (lsn.Version, error) {
+	if !d.Sweep {
+		return lsn.Version{}, nil
+	}
+	d.gate.Lock()
+	line = slices.MaxFunc([]lsn.Version{line, d.gate.line}, lsn.Version.Compare)
+	d.gate.line = line
+	d.gate.Unlock()
+	if line == (lsn.Version{}) {
+		return line, nil
+	}
+	return line, p.Sink.Sweep(ctx, d.Table, line)
+}
+
+// copyRows returns a batch of the rows to keep. If there is a fill, it supplies each Unchanged value.
+func copyRows(b *change.Batch, keep func(row int) bool, fill func(into *change.Vector, row, column int)) *change.Batch {
+	kept := change.NewBatch(b.Table, new(change.Room))
+	kept.Old = b.Old
+	for row := range b.Rows {
+		if !keep(row) {
+			continue
+		}
+		kept.Rows = append(kept.Rows, b.Rows[row])
+		for i := range b.Columns {
+			if b.Columns[i].States[row] == change.Unchanged {
+				fill(&kept.Columns[i], row, i)
+			} else {
+				kept.Columns[i].PushFrom(&b.Columns[i], row)
+			}
+		}
+	}
+	return kept
+}

@@ -1,0 +1,176 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/engine/internal/rules"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/source"
+)
+
+const (
+	chunkMemory = 16 << 20
+	// More ranges than readers, so that an uneven split leaves none of them idle for long.
+	rangesPerLoad = 2 * rules.Parallel
+)
+
+// loader is one turn at a load. Its first error stops new reads, but what was read is still written.
+type loader struct {
+	*pipeline
+	ticket  rules.Task
+	to      destination
+	version lsn.Version
+	batches sync.Pool
+
+	faults            sync.Mutex
+	readErr, writeErr error
+	unloaded          int64
+}
+
+// load reads an object's remaining ranges into the sink, and then sweeps away what the source lacks.
+func (p *pipeline) load(ctx context.Context, t rules.Task) {
+	var (
+		o       state.Object
+		ok      bool
+		readers = rules.Parallel
+		l       = &loader{pipeline: p, ticket: t}
+	)
+	p.consult(func(c *rules.Core) {
+		if o, ok = c.Loading(t); ok {
+			l.to, l.version = p.destinationOf(o), lsn.LoadVersion(o.Load.Floor.Position, o.Loads)
+		}
+		if ok && c.Metered(o.Name) {
+			// One reader at a time can be told exactly how much is left.
+			readers = 1
+		}
+	})
+	if !ok {
+		return
+	}
+	l.batches.New = func() any { return change.NewBatch(o.Table, new(change.Room)) }
+
+	ranges := o.Load.Ranges
+	if o.Load.Stage == state.Splitting {
+		ranges, l.readErr = l.split(ctx)
+	}
+	var group errgroup.Group
+	group.SetLimit(readers)
+	for _, r := range ranges {
+		group.Go(func() error {
+			for more := true; more; {
+				r, more = l.chunk(ctx, r)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // faults are in l
+
+	var line lsn.Version
+	err := cmp.Or(l.writeErr, l.readErr)
+	if err == nil {
+		err = p.retry(ctx, t, func() (err error) {
+			line, err = p.sweep(ctx, l.to, l.version)
+			return err
+		})
+	}
+	p.report(ctx, err, func(c *rules.Core) {
+		switch {
+		case l.writeErr != nil:
+			c.Refused(t, l.unloaded, l.writeErr, l.readErr)
+		case err != nil:
+			c.Setback(t, err)
+		default:
+			c.Loaded(t, line)
+		}
+	})
+}
+
+func (l *loader) split(ctx context.Context) (ranges []source.Range, err error) {
+	var estimate int64
+	err = l.retry(ctx, l.ticket, func() (err error) {
+		ranges, estimate, err = l.Source.Split(ctx, l.to.Table.Table, rangesPerLoad)
+		return err
+	})
+	if err == nil {
+		err = l.apply(func(c *rules.Core) { c.Split(l.ticket, ranges, estimate) })
+	}
+	return ranges, err
+}
+
+// chunk loads the first rows of a range, and reports whether to go on with the rest.
+func (l *loader) chunk(ctx context.Context, r source.Range) (rest source.Range, more bool) {
+	if err := l.chunks.Acquire(ctx, 1); err != nil {
+		return rest, l.fault(&l.readErr, err, 0)
+	}
+	defer l.chunks.Release(1)
+	b := l.batches.Get().(*change.Batch)
+	defer l.batches.Put(b)
+	if l.faulted() {
+		return rest, false
+	}
+	rest, done, err := l.read(ctx, r, b)
+	if err != nil {
+		return rest, l.fault(&l.readErr, err, 0)
+	}
+
+	rows := int64(len(b.Rows))
+	for i := range b.Rows {
+		b.Rows[i].Version = l.version
+	}
+	var counts state.Counts
+	err = l.retry(ctx, l.ticket, func() (err error) {
+		counts, err = l.write(ctx, l.to, b)
+		return err
+	})
+	if err != nil {
+		return rest, l.fault(&l.writeErr, err, rows)
+	}
+	counts.Ingested, counts.Bytes = rows, b.Bytes
+	if err := l.apply(func(c *rules.Core) { c.Chunk(l.ticket, rest, done, counts) }); err != nil {
+		return rest, l.fault(&l.readErr, err, 0)
+	}
+	if wait := l.throttle.pay(rows); wait > 0 {
+		_ = l.sleep(ctx, wait) // the next read gives way to the same stop
+	}
+	return rest, !done
+}
+
+// read fills b, within the quota. What is read counts against it even if it never loads.
+func (l *loader) read(ctx context.Context, r source.Range, b *change.Batch) (rest source.Range, done bool, err error) {
+	if l.stopping.Err() != nil {
+		return rest, false, errStopping
+	}
+	err = l.retry(ctx, l.ticket, func() (err error) {
+		b.Reset()
+		if l.consult(func(c *rules.Core) { *b.Room, err = c.Allowance(l.ticket.Object) }); err != nil {
+			return err
+		}
+		b.Room.Rows, b.Room.Memory = min(b.Room.Rows, l.throttle.helping), chunkMemory
+		rest, done, err = l.Source.Read(ctx, r, b)
+		if len(b.Rows) > 0 {
+			l.consult(func(c *rules.Core) { c.ChargeLoad(l.ticket.Object, int64(len(b.Rows)), b.Bytes) })
+		}
+		return cmp.Or(err, b.Err)
+	})
+	return rest, done, err
+}
+
+// fault keeps the first error of its kind, and returns false: there is no going on.
+func (l *loader) fault(kind *error, err error, unloaded int64) bool {
+	l.faults.Lock()
+	defer l.faults.Unlock()
+	*kind, l.unloaded = cmp.Or(*kind, err), l.unloaded+unloaded
+	return false
+}
+
+func (l *loader) faulted() bool {
+	l.faults.Lock()
+	defer l.faults.Unlock()
+	return l.readErr != nil || l.writeErr != nil
+}

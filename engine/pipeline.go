@@ -1,0 +1,158 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/rowtide/rowtide/engine/internal/rules"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/internal/store"
+	"github.com/rowtide/rowtide/sink"
+)
+
+const (
+	defaultFlushInterval = 200 * time.Millisecond
+	defaultHistory       = 10_000
+)
+
+// pipeline is the core with what its tasks share.
+type pipeline struct {
+	Config
+	db       *store.Store
+	chunks   *semaphore.Weighted
+	throttle throttle
+	// stopping ends when the tasks should finish what they have read, and start nothing more.
+	stopping context.Context
+	// poke tells the supervisor that the list of tasks may have changed.
+	poke chan struct{}
+
+	mu      sync.Mutex
+	core    *rules.Core
+	claim   *store.Claim
+	unsaved error // once set, the core is ahead of the store for good, and nothing may act on it
+	gates   map[string]*gate
+	journal journal
+}
+
+func execute(ctx context.Context, cfg Config, once bool, maxDuration time.Duration) error {
+	cfg.FlushInterval = cmp.Or(cfg.FlushInterval, defaultFlushInterval)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	// The state is closed in good order also after ctx ends.
+	lasting := context.WithoutCancel(ctx)
+	db, err := store.Create(lasting, cfg.State)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	claim, st, err := db.Claim(lasting, cfg.Name, cmp.Or(cfg.History, defaultHistory))
+	if err != nil {
+		return err
+	}
+	defer claim.Close()
+
+	set := rules.Settings{
+		Once: once, Quota: rules.Quota(cfg.Quota), Retries: cfg.Retries, RetryInterval: cfg.RetryInterval,
+		ManualReload: cfg.ManualReload, MaxRetainedLog: cfg.MaxRetainedLog,
+	}
+	st.Source, st.Sink, st.Schedule = cfg.SourceLabel, cfg.SinkLabel, "continuous"
+	if once {
+		st.Schedule = "sync"
+	} else if cfg.Schedule != nil {
+		st.Schedule, set.Next = cfg.Schedule.String(), cfg.Schedule.Next
+	}
+	if maxDuration > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, maxDuration, errOutOfTime)
+		defer cancel()
+	}
+	p := &pipeline{
+		Config: cfg, db: db, claim: claim, stopping: ctx,
+		chunks: semaphore.NewWeighted(rules.Parallel), throttle: newThrottle(cfg.RowsPerSecond),
+		poke: make(chan struct{}, 1), gates: map[string]*gate{},
+		journal: journal{logger: cfg.Logger, lastJob: st.LastJob, lastError: st.LastError},
+		core:    rules.New(st, set, time.Now().UTC()),
+	}
+	err = p.supervise(lasting)
+	if st.Memo == "" && st.LastJob == 0 && !st.Renew && !st.Paused && p.unsaved == nil {
+		// A start that came to nothing, such as one with a mistyped database, leaves no pipeline behind.
+		if dropErr := claim.Delete(lasting); dropErr != nil {
+			return errors.Join(err, dropErr)
+		}
+	}
+	return err
+}
+
+// apply reports an event to the core and saves the result. After an error the supervisor ends every task.
+func (p *pipeline) apply(event func(*rules.Core)) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	select {
+	case p.poke <- struct{}{}:
+	default:
+	}
+	p.core.At(time.Now())
+	event(p.core)
+	p.core.Settle()
+	return p.save()
+}
+
+// report is apply for the end of a task, which has nothing to tell if it was only interrupted.
+func (p *pipeline) report(ctx context.Context, err error, event func(*rules.Core)) {
+	if err == nil || ctx.Err() == nil && !errors.Is(err, errStopping) {
+		_ = p.apply(event) // the supervisor acts on a failed save
+	}
+}
+
+func (p *pipeline) save() error {
+	if p.unsaved == nil {
+		p.journal.write(p.core.State)
+		p.core.UpdatedAt = time.Now().UTC()
+		p.unsaved = p.claim.Save(context.Background(), p.core.State)
+	}
+	return p.unsaved
+}
+
+// consult is for reading the core, and for changes that may wait for the next save.
+func (p *pipeline) consult(read func(*rules.Core)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.core.At(time.Now())
+	read(p.core)
+}
+
+// snapshot returns a copy of the pipeline and its objects, without jobs.
+func (p *pipeline) snapshot() (st *state.State) {
+	p.consult(func(c *rules.Core) {
+		st = &state.State{Pipeline: c.Pipeline}
+		for _, o := range c.Objects {
+			st.Objects = append(st.Objects, new(*o))
+		}
+	})
+	return st
+}
+
+// sourceNow returns the time on the source's clock.
+func (p *pipeline) sourceNow() (now time.Time) {
+	p.consult(func(c *rules.Core) { now = time.Now().Add(c.Skew) })
+	return now
+}
+
+// destination is an attached object with its way into the sink.
+type destination struct {
+	sink.Table
+	gate *gate
+}
+
+// destinationOf is called with the lock held.
+func (p *pipeline) destinationOf(o state.Object) destination {
+	if p.gates[o.Name] == nil {
+		p.gates[o.Name] = &gate{line: o.Line}
+	}
+	return destination{sink.Table{Table: o.Table, Options: o.Options, Owner: p.core.Owner}, p.gates[o.Name]}
+}

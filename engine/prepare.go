@@ -1,0 +1,166 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/engine/internal/rules"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/source"
+)
+
+// prepare checks the pipeline, makes its objects match the configuration, and starts capture if there is none.
+func (p *pipeline) prepare(ctx context.Context, t rules.Task) {
+	var err error
+	if p.snapshot().Checkpoint.IsZero() {
+		// Someone is watching a first start, and wants to hear of a wrong address at once.
+		err = p.prepareOnce(ctx)
+	} else {
+		err = p.retry(ctx, t, func() error { return p.prepareOnce(ctx) })
+	}
+	if err != nil {
+		p.report(ctx, err, func(c *rules.Core) { c.NotPrepared(err) })
+	}
+}
+
+func (p *pipeline) prepareOnce(ctx context.Context) error {
+	st := p.snapshot()
+	s, sourceErr, sinkErr := takeSurvey(ctx, p.Config, st)
+	if err := cmp.Or(sourceErr, sinkErr); err != nil {
+		return err
+	}
+	if s.stops(st) {
+		return &s.Findings
+	}
+	var (
+		wanted   []rules.Wanted
+		findings []string
+		start    bool
+	)
+	chosen := map[string]bool{}
+	for _, c := range s.choices {
+		wanted, chosen[c.Name] = append(wanted, c.Wanted), true
+	}
+	for _, problem := range s.all() {
+		findings = append(findings, describe(problem))
+	}
+	p.consult(func(c *rules.Core) {
+		start = c.NeedsStart()
+		p.journal.warn(findings)
+	})
+	if start {
+		at, attached, err := p.start(ctx, s, st)
+		if err != nil {
+			return err
+		}
+		return p.apply(func(c *rules.Core) {
+			c.Prepared(wanted, findings)
+			c.Started(at, attached)
+		})
+	}
+
+	for _, o := range st.Objects {
+		if !chosen[o.Name] && o.Table != nil {
+			if err := p.Source.Exclude(ctx, st.Memo, o.Table); err != nil {
+				return err
+			}
+		}
+	}
+	if err := p.tidy(ctx); err != nil {
+		return err
+	}
+	return p.apply(func(c *rules.Core) { c.Prepared(wanted, findings) })
+}
+
+// stops reports whether the problems keep the pipeline from starting. Once it has run, one table's problem must not
+// stop the others, unless the user has just caused it by editing the configuration.
+func (s *survey) stops(st *state.State) bool {
+	obstacles := s.obstacles()
+	if len(obstacles) > 0 && st.Checkpoint.IsZero() || obstacles[""] != "" {
+		return true
+	}
+	return slices.ContainsFunc(s.choices, func(c choice) bool {
+		o := st.Find(c.Name)
+		return c.table.Table == nil && (o == nil || o.Settings != c.Settings)
+	})
+}
+
+// start begins a new epoch. The sink comes first, so that its refusal leaves nothing behind in the source.
+func (p *pipeline) start(ctx context.Context, s *survey, st *state.State) (at lsn.Offset, attached []rules.Attachment, err error) {
+	obstacles, tables := s.obstacles(), s.fit()
+	setup := source.Setup{Memo: st.Memo, Renew: st.Renew}
+	setup.Save = func(memo string) error {
+		setup.Memo = memo
+		return p.apply(func(c *rules.Core) { c.Memo, c.Owner = memo, s.owner })
+	}
+	for _, t := range tables {
+		if obstacles[t.ID()] == "" {
+			setup.Tables = append(setup.Tables, t.Table)
+		}
+		if st.Checkpoint.IsZero() {
+			if err := p.Sink.Create(ctx, t); err != nil {
+				return at, nil, wholePipeline(err)
+			}
+		}
+	}
+	epoch, err := p.Sink.Epoch(ctx)
+	if err != nil {
+		return at, nil, err
+	}
+	if epoch = max(epoch, st.Checkpoint.Epoch); epoch == math.MaxUint16 {
+		return at, nil, errors.New("the sink's row versions have used up their epochs; drop the pipeline, and replicate into new tables")
+	}
+	skipLoad := p.StartAt != "" && st.Checkpoint.IsZero() && !st.Renew
+	if skipLoad && p.StartAt != "now" {
+		setup.At = p.StartAt
+	}
+	if at, err = p.Source.Start(ctx, setup); err != nil {
+		return at, nil, wholePipeline(err)
+	}
+	if at.Epoch = epoch + 1; !skipLoad {
+		return at, nil, nil
+	}
+	for _, t := range tables {
+		a, err := p.include(ctx, setup.Memo, t)
+		if err != nil {
+			return at, nil, wholePipeline(err)
+		}
+		attached = append(attached, a)
+	}
+	return at, attached, nil
+}
+
+// wholePipeline widens one table's error, for a step that all tables take together.
+func wholePipeline(err error) error {
+	class, _ := change.Classify(err)
+	return &change.Error{Class: class, Err: err}
+}
+
+// release gives up the source's log.
+func (p *pipeline) release(ctx context.Context, t rules.Task) {
+	st := p.snapshot()
+	var gone bool
+	err := p.retry(ctx, t, func() error {
+		lines, err := p.Source.Release(ctx, st.Memo)
+		if err != nil {
+			return err
+		}
+		for _, line := range lines {
+			p.Logger.Warn(line)
+		}
+		_, err = p.Source.Status(ctx, st.Memo, func() lsn.Position { return st.Checkpoint.Position })
+		if gone = errors.Is(err, change.ErrHistoryLost); gone {
+			return nil
+		}
+		return err
+	})
+	p.report(ctx, err, func(c *rules.Core) { c.Released(gone, err) })
+	if err != nil {
+		_ = p.sleep(ctx, idlePoll) // the task is started again
+	}
+}

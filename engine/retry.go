@@ -1,0 +1,77 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/engine/internal/rules"
+)
+
+// patience is how long a transient error is retried before its job fails, and the job rules take over.
+const patience = 30 * time.Second
+
+// outlasted marks a transient error that was retried in vain, so that no outer retry begins again.
+type outlasted struct{ error }
+
+func (e outlasted) Unwrap() error { return e.error }
+
+// retry calls op until it succeeds, or fails in a way that waiting does not mend.
+func (p *pipeline) retry(ctx context.Context, t rules.Task, op func() error) error {
+	return p.persist(ctx, t, func(func()) error { return op() })
+}
+
+// persist is retry for an operation that lasts. Each time that it calls recovered, it earns new patience.
+func (p *pipeline) persist(ctx context.Context, t rules.Task, op func(recovered func()) error) error {
+	var policy backoff.BackOff
+	recovered := func() {
+		if policy != nil {
+			policy = nil
+			p.waiting(t, "")
+		}
+	}
+	defer recovered()
+	for {
+		err := op(recovered)
+		if class, _ := change.Classify(err); class != change.Transient || ctx.Err() != nil {
+			return err
+		}
+		if _, ok := errors.AsType[outlasted](err); ok {
+			return err
+		}
+		if policy == nil {
+			policy = backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond),
+				backoff.WithMultiplier(2), backoff.WithMaxInterval(3*time.Second), backoff.WithMaxElapsedTime(patience))
+			p.Logger.Warn("retrying", "error", err)
+			p.waiting(t, err.Error())
+		}
+		pause := policy.NextBackOff()
+		if pause == backoff.Stop {
+			return outlasted{err}
+		}
+		if err := p.sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+func (p *pipeline) waiting(t rules.Task, on string) {
+	_ = p.apply(func(c *rules.Core) { c.Waiting(t, on) }) // the supervisor acts on a failed save
+}
+
+// sleep gives way at once to a stop.
+func (p *pipeline) sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-p.stopping.Done():
+		return errStopping
+	}
+}
