@@ -1,0 +1,69 @@
+// Command rowtide keeps ClickHouse tables equal to PostgreSQL tables.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+
+	"github.com/rowtide/rowtide/engine"
+	"github.com/rowtide/rowtide/internal/report"
+)
+
+// softMemoryLimit makes the collector work harder before the heap doubles past what batches need.
+const softMemoryLimit = 200 << 20
+
+// Exit statuses, which scripts rely on.
+const (
+	exitFailed     = 1
+	exitUsage      = 2
+	exitIncomplete = 75 // EX_TEMPFAIL
+)
+
+func main() {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(softMemoryLimit)
+	}
+	os.Exit(newApp(os.Stdin, os.Stdout, os.Stderr).execute(os.Args[1:]))
+}
+
+// usageError is a mistake in the command line or the configuration.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// reported is an error that the command's own output has already explained.
+type reported struct{ error }
+
+func (e reported) Unwrap() error { return e.error }
+
+func (a *app) execute(args []string) int {
+	root := a.root()
+	root.SetArgs(args)
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	if !a.started {
+		err = syntaxError(cmd, err)
+	}
+	if _, ok := errors.AsType[reported](err); !ok {
+		fmt.Fprintln(a.stderr, "rowtide:", report.Lines(err.Error(), "  "))
+	}
+	return exitStatus(err)
+}
+
+func exitStatus(err error) int {
+	_, usage := errors.AsType[usageError](err)
+	findings, checked := errors.AsType[*engine.Findings](err)
+	switch {
+	case usage, checked && engine.Blocked(findings.Config):
+		return exitUsage
+	case errors.Is(err, engine.ErrIncomplete):
+		return exitIncomplete
+	}
+	return exitFailed
+}

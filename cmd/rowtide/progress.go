@@ -1,0 +1,179 @@
+package main
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/rowtide/rowtide/internal/report"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/internal/store"
+)
+
+const (
+	barInterval = 500 * time.Millisecond
+	logInterval = 10 * time.Second
+	// rateWindow evens out the steps in which loads are saved.
+	rateWindow = 10 * time.Second
+)
+
+// showProgress follows a pipeline through its saved state, so what it shows is durable, and costs the engine
+// nothing. It returns a logger that does not disturb the display.
+func showProgress(w io.Writer, dir, name string) (log *slog.Logger, stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var polling sync.WaitGroup
+	if !isTerminal(w) || os.Getenv("TERM") == "dumb" {
+		log = newLogger(w)
+		polling.Go(func() { poll(ctx, dir, name, logInterval, func(g glance) { log.Info("progress", g.attributes()...) }) })
+		return log, func() { cancel(); polling.Wait() }
+	}
+	b := newBars(w)
+	polling.Go(func() { poll(ctx, dir, name, barInterval, b.show) })
+	return newLogger(b), func() { cancel(); polling.Wait(); b.close() }
+}
+
+// poll passes over what it cannot read: the state may not exist yet, and the engine reports real faults in it.
+func poll(ctx context.Context, dir, name string, every time.Duration, show func(glance)) {
+	var (
+		s *store.Store
+		m meter
+	)
+	ticker := time.NewTicker(every)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if s == nil {
+			if s, _ = store.Open(ctx, dir); s == nil {
+				continue
+			}
+			defer s.Close()
+		}
+		if st, err := s.Load(ctx, name); err == nil {
+			show(m.look(st, time.Now()))
+		}
+	}
+}
+
+// glance is how a pipeline is getting on.
+type glance struct {
+	*state.State
+	now time.Time
+	// loads holds the loads under way, and pending counts those that are unfinished.
+	loads   []load
+	pending int
+}
+
+// load is how one table's load is getting on. Total is 0 if the source's estimate is missing or passed.
+type load struct {
+	name        string
+	rows, total int64
+	perSecond   float64
+}
+
+// left is the time that the load still needs, if that can be told.
+func (l load) left() (time.Duration, bool) {
+	if l.total == 0 || l.perSecond < 1 {
+		return 0, false
+	}
+	return time.Duration(float64(l.total-l.rows)/l.perSecond+1) * time.Second, true
+}
+
+// meter remembers recent counts, to tell rates.
+type meter struct{ samples map[string][]sample }
+
+type sample struct {
+	at   time.Time
+	rows int64
+}
+
+func (m *meter) look(st *state.State, now time.Time) glance {
+	g, samples := glance{State: st, now: now}, map[string][]sample{}
+	for _, o := range st.Objects {
+		if !o.Load.Pending() {
+			continue
+		}
+		g.pending++
+		if o.Load.Status != state.Running || o.Load.Stage != state.Reading {
+			continue
+		}
+		l := load{name: o.Name, rows: o.Load.Progress.Rows}
+		if estimate := o.Load.Progress.Estimate; estimate > l.rows {
+			l.total = estimate
+		}
+		// A count that fell belongs to a load that began again.
+		past := m.samples[o.Name]
+		for len(past) > 1 && now.Sub(past[1].at) >= rateWindow || len(past) > 0 && past[len(past)-1].rows > l.rows {
+			past = past[1:]
+		}
+		if len(past) > 0 {
+			l.perSecond = float64(l.rows-past[0].rows) / now.Sub(past[0].at).Seconds()
+		}
+		samples[o.Name] = append(past, sample{now, l.rows})
+		g.loads = append(g.loads, l)
+	}
+	m.samples = samples
+	return g
+}
+
+// activity says in a word what the pipeline is doing.
+func (g glance) activity() string {
+	running := false
+	for _, j := range g.Jobs {
+		running = running || j.Status == state.Running
+	}
+	switch {
+	case g.Paused:
+		return "paused"
+	case len(g.loads) > 0:
+		return "loading"
+	case g.Checkpoint.IsZero():
+		return "starting"
+	case !running && (g.pending > 0 || !g.NextRun.IsZero()):
+		return "waiting"
+	}
+	return "following"
+}
+
+// attributes is the glance as one log line, with the loads summed.
+func (g glance) attributes() []any {
+	attrs := []any{"pipeline", g.Name, "activity", g.activity()}
+	if g.pending > 0 {
+		attrs = append(attrs, "tables_to_load", g.pending)
+	}
+	if len(g.loads) > 0 {
+		var sum load
+		for _, l := range g.loads {
+			sum.rows, sum.total, sum.perSecond = sum.rows+l.rows, sum.total+max(l.total, l.rows), sum.perSecond+l.perSecond
+		}
+		attrs = append(attrs, "rows", sum.rows)
+		if sum.perSecond > 0 {
+			attrs = append(attrs, "rows_per_second", int64(sum.perSecond))
+		}
+		if sum.total > sum.rows {
+			attrs = append(attrs, "estimated_rows", sum.total)
+			if left, ok := sum.left(); ok {
+				attrs = append(attrs, "time_left", report.Span(left))
+			}
+		}
+	}
+	if !g.Checkpoint.IsZero() {
+		attrs = append(attrs, "checkpoint", g.Checkpoint.Text, "retained_log_bytes", g.Retained)
+	}
+	if lag, ok := report.Lag(&g.Pipeline, g.now); ok {
+		attrs = append(attrs, "lag", report.Span(lag))
+	}
+	if !g.NextRun.IsZero() {
+		attrs = append(attrs, "next_run", g.NextRun)
+	}
+	if g.WaitingOn != "" {
+		attrs = append(attrs, "waiting_on", g.WaitingOn)
+	}
+	return attrs
+}

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/rowtide/rowtide/internal/config"
+	"github.com/rowtide/rowtide/internal/report"
+	"github.com/rowtide/rowtide/internal/suggest"
+)
+
+// app is one invocation.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	// interactive is true if a person is there to answer a question.
+	interactive bool
+
+	flags config.Given
+	json  bool
+	// started is true once the command line has been accepted.
+	started bool
+}
+
+func newApp(stdin io.Reader, stdout, stderr io.Writer) *app {
+	return &app{stdin: stdin, stdout: stdout, stderr: stderr, interactive: isTerminal(stdin) && isTerminal(stderr)}
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "rowtide",
+		Short: "Keep ClickHouse tables equal to PostgreSQL tables",
+		Long: `rowtide loads a database's tables into ClickHouse, and then follows its log.
+
+Flags beat the environment (ROWTIDE_SOURCE and so on), which beats the configuration file.
+Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 75 deferred or skipped.`,
+		Example:       "  rowtide run --source postgres://app@localhost/shop --sink clickhouse://localhost:9000/shop",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			err := cmd.ValidateFlagGroups()
+			a.started = err == nil
+			return err
+		},
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+
+	flags := root.PersistentFlags()
+	flags.VarP(once{&a.flags.File}, "config", "c", "the configuration `FILE` (default rowtide.yaml, if present)")
+	flags.Var(once{&a.flags.Source}, "source", "the database to read, as a postgres:// `URL`")
+	flags.Var(once{&a.flags.Sink}, "sink", "the database to write, as a clickhouse://, http:// or https:// `URL`")
+	flags.StringArrayVar(&a.flags.Tables, "tables", nil, "a `LIST` of tables and patterns, such as 'public.*,!public.tmp_*'")
+	flags.Var(once{&a.flags.Name}, "name", "the pipeline's `NAME` (default: the source's database)")
+	flags.Var(once{&a.flags.State}, "state", "the `FOLDER` that holds the state (default .rowtide)")
+
+	root.AddCommand(
+		a.runCommand(), a.syncCommand(), a.checkCommand(), a.initCommand(), a.statusCommand(), a.jobsCommand(),
+		a.offsetCommand(), a.resyncCommand(), a.pauseCommand(), a.resumeCommand(), a.cancelCommand(), a.dropCommand(),
+		completionCommand(),
+	)
+	a.completeFlags(root)
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+// once is a flag that takes one value. An empty one is most often an unset shell variable, and falling back to the
+// default would then act on another pipeline.
+type once struct{ value *string }
+
+func (o once) String() string { return *o.value }
+func (o once) Type() string   { return "string" }
+
+func (o once) Set(value string) error {
+	switch {
+	case value == "":
+		return errors.New("is empty")
+	case *o.value != "":
+		return errors.New("is given twice; a process serves one pipeline")
+	}
+	*o.value = value
+	return nil
+}
+
+// syntaxError words what cobra found wrong with a command line, which may have a URL in the wrong place.
+func syntaxError(cmd *cobra.Command, err error) error {
+	message := config.Redact(strings.TrimSpace(err.Error()))
+	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		if _, ours := bad.GetFlag().Value.(once); ours {
+			message = fmt.Sprintf("--%s %v", bad.GetFlag().Name, bad.Unwrap())
+		}
+	}
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		var known []string
+		cmd.Flags().VisitAll(func(f *pflag.Flag) { known = append(known, "--"+f.Name) })
+		message += suggest.Hint("--"+unknown.GetSpecifiedName(), known)
+	}
+	return usagef("%s\nSee `%s --help`.", strings.NewReplacer("\n\n", "\n", "\t", "  ").Replace(message), cmd.CommandPath())
+}
+
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes only flags, not %q", cmd.Name(), args[0])
+	}
+	return nil
+}
+
+func (a *app) jsonFlag(cmd *cobra.Command, usage string) {
+	cmd.Flags().BoolVar(&a.json, "json", false, usage)
+}
+
+// print writes a result to standard output, in the form that was asked for.
+func (a *app) print(doc interface{ Text() string }) error {
+	if a.json {
+		return report.WriteJSON(a.stdout, doc)
+	}
+	_, err := io.WriteString(a.stdout, doc.Text())
+	return err
+}
+
+// say writes a line of a result that has no JSON form.
+func (a *app) say(format string, args ...any) {
+	fmt.Fprintln(a.stdout, report.Printable(fmt.Sprintf(format, args...)))
+}

@@ -1,0 +1,145 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Limits of a file. Depth and values count what aliases stand for, so that a small file cannot unfold without end.
+const (
+	maxFileSize = 1 << 20
+	maxDepth    = 16
+	maxValues   = 500_000
+)
+
+const needsQuotes = `a value that starts with *, ! or @ needs quotes, as in "!public.tmp_*" or "*/5 * * * *"`
+
+func readFile(path string) (value, error) {
+	f, err := os.Open(path)
+	var data []byte
+	if err == nil {
+		defer f.Close()
+		data, err = io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
+	}
+	if cause, ok := errors.AsType[*os.PathError](err); ok {
+		err = cause.Err
+	}
+	if err != nil {
+		return value{}, fmt.Errorf("cannot read the configuration %s: %w", quote(path), err)
+	}
+	if len(data) > maxFileSize {
+		return value{}, fmt.Errorf("%s is over the limit of 1 MiB; patterns such as public.* keep it short", path)
+	}
+	root, err := parse(string(data))
+	if err != nil {
+		return value{}, fmt.Errorf("%s:%w", path, err)
+	}
+	return root, nil
+}
+
+var lineBreak = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
+
+// parse's errors continue a file name and a colon, with a line number where there is one.
+func parse(text string) (value, error) {
+	lines := lineBreak.Split(text, -1)
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return value{}, syntaxError(err, lines)
+		}
+		switch n := doc.Content[0]; {
+		case n.Tag == "!!null":
+		case root != nil:
+			return value{}, fmt.Errorf("%d: a second YAML document starts here, but one file holds one pipeline", doc.Line)
+		default:
+			root = n
+		}
+	}
+	if root == nil {
+		root = &yaml.Node{Kind: yaml.MappingNode}
+	}
+	budget := maxValues
+	if err := inspect(root, lines, 1, &budget); err != nil {
+		return value{}, err
+	}
+	return value{root, "the file"}, nil
+}
+
+// inspect holds a tree to the limits, and finds unquoted exclusions. YAML takes those for tags, and would drop them.
+func inspect(n *yaml.Node, lines []string, depth int, budget *int) error {
+	switch *budget--; {
+	case depth > maxDepth:
+		return fmt.Errorf("%d: values are nested more than %d deep", n.Line, maxDepth)
+	case *budget < 0:
+		return fmt.Errorf("%d: with its aliases written out, the file has more than %d values", n.Line, maxValues)
+	case n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!"), hasBareTag(n, lines):
+		return fmt.Errorf("%d: %s", n.Line, needsQuotes)
+	case n.Kind == yaml.AliasNode:
+		return inspect(n.Alias, lines, depth, budget)
+	}
+	for _, child := range n.Content {
+		if err := inspect(child, lines, depth+1, budget); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// hasBareTag finds "! name", of which the parser leaves no trace but the column.
+func hasBareTag(n *yaml.Node, lines []string) bool {
+	if n.Kind != yaml.ScalarNode || n.Line > len(lines) || !strings.Contains(lines[n.Line-1], "! ") {
+		return false
+	}
+	line := []rune(lines[n.Line-1])
+	return n.Column < len(line) && string(line[n.Column-1:n.Column+1]) == "! "
+}
+
+var syntaxMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+
+// slips are the usual causes of a syntax error, of which the parser's own message says little.
+var slips = []struct {
+	line *regexp.Regexp
+	fix  string
+}{
+	{regexp.MustCompile(`^[ -]*\t[ \t]*[^\s#]`), "YAML is indented with spaces, and this line has a tab"},
+	{regexp.MustCompile(`^[^#"']*(^\s*-\s|:\s|[\[,])\s*([!@]|\*([^\w]|$|\w*[.*?]))`), needsQuotes},
+	{regexp.MustCompile(`^[^#"']*[\[{][^#"']*(\$\{|\?)`), "inside [ ] or { }, a value with ${NAME} or ? needs quotes"},
+	{regexp.MustCompile(`^\s*[a-z_]+(:[^\s]|\s*=)`), "write a key, a colon, a space and then the value"},
+	{regexp.MustCompile(`^[ -]*\x{00A0}`), "this line is indented with no-break spaces: type ordinary ones"},
+}
+
+func syntaxError(err error, lines []string) error {
+	match := syntaxMessage.FindStringSubmatch(err.Error())
+	message := match[2]
+	line, _ := strconv.Atoi(match[1])
+	switch {
+	case strings.Contains(message, "UTF-8"), strings.Contains(message, "Unicode"), strings.Contains(message, "control characters"):
+		return fmt.Errorf(" %s; save the file as plain text in UTF-8", message)
+	case strings.Contains(message, "max depth"):
+		return fmt.Errorf("%d: values are nested more than %d deep", max(line, 1), maxDepth)
+	}
+	// The parser names the line where it gave up, or the one before the enclosing block, or none.
+	for i := max(line-2, 0); i < len(lines); i++ {
+		for _, slip := range slips {
+			if slip.line.MatchString(lines[i]) {
+				return fmt.Errorf("%d: not valid YAML (%s): %s", i+1, message, slip.fix)
+			}
+		}
+	}
+	if strings.Contains(message, "unknown anchor") {
+		return fmt.Errorf(" not valid YAML (%s): %s", message, needsQuotes)
+	}
+	return fmt.Errorf("%d: not valid YAML (%s): check the indentation, quotes and brackets from here on", max(line, 1), message)
+}

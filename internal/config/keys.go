@@ -1,0 +1,154 @@
+package config
+
+import (
+	"errors"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/rowtide/rowtide/engine"
+)
+
+// decode reads the file's keys that are in scope and not outranked.
+func (c *Config) decode(root value, g Given, scope Scope) error {
+	when := func(wanted bool, read reader) reader {
+		if wanted {
+			return read
+		}
+		return func(value) error { return nil }
+	}
+	all := scope == Everything
+	return root.fields(keys{
+		"name":  when(g.Name == "", checked(&c.Name, checkName)),
+		"state": when(g.State == "", checked(&c.State, checkState)),
+		"source": when(g.Source == "", func(v value) (err error) {
+			if c.sourceURL, err = v.url(); scope == StateOnly && errors.Is(err, errUnset) {
+				return nil
+			}
+			return err
+		}),
+		"slot":             when(scope >= WithSource, text(&c.slot)),
+		"publication":      when(scope >= WithSource, text(&c.publication)),
+		"sink":             when(all && g.Sink == "", func(v value) (err error) { c.sinkURL, err = v.url(); return err }),
+		"tables":           when(all, c.readTables),
+		"start":            when(all, c.readStart),
+		"schedule":         when(all, parsed(&c.Schedule, parseSchedule)),
+		"quota":            when(all, quota(&c.Quota)),
+		"rows_per_second":  when(all, parsed(&c.RowsPerSecond, whole[int](1, math.MaxInt32))),
+		"resync":           when(all, c.readResync),
+		"auto_reload":      when(all, c.readAutoReload),
+		"on_schema_change": when(all, checked(new(string), checkSchemaChange)),
+		"max_retained_log": when(all, parsed(&c.MaxRetainedLog, parseSize)),
+		"history":          when(all, parsed(&c.History, whole[int](1, math.MaxInt32))),
+		"flush_interval":   when(all, parsed(&c.FlushInterval, duration(time.Millisecond))),
+	})
+}
+
+func checkSchemaChange(policy string) error {
+	if policy != "stop" {
+		return errors.New(`must be "stop": applying schema changes is not supported yet`)
+	}
+	return nil
+}
+
+func (c *Config) readAutoReload(v value) error {
+	var auto bool
+	err := parsed(&auto, parseBool)(v)
+	c.ManualReload = !auto
+	return err
+}
+
+func (c *Config) readResync(v value) error {
+	return v.fields(keys{
+		"retries":        parsed(&c.Retries, whole[int](0, math.MaxInt32)),
+		"retry_interval": parsed(&c.RetryInterval, duration(time.Millisecond)),
+	})
+}
+
+func (c *Config) readStart(v value) error {
+	const forms = "must be load, now or {position: P}"
+	if v.isMap() {
+		err := v.fields(keys{"position": text(&c.StartAt)})
+		if c.position = c.StartAt != ""; err == nil && !c.position {
+			return v.errorf(forms)
+		}
+		return err
+	}
+	switch start, err := v.text(); {
+	case err != nil || start == "load":
+		return err
+	case start == "now":
+		c.StartAt = start
+		return nil
+	default:
+		return v.errorf(forms+", not %s", quote(start))
+	}
+}
+
+func quota(q *engine.Quota) reader {
+	return func(v value) error {
+		err := v.fields(keys{
+			"rows":  parsed(&q.Rows, whole[int64](1, math.MaxInt64)),
+			"bytes": parsed(&q.Bytes, parseSize),
+			"per":   parsed(&q.Per, duration(time.Millisecond)),
+		})
+		if err == nil && (q.Per == 0 || q.Rows == 0 && q.Bytes == 0) {
+			return v.errorf("needs a limit and a period, as in {rows: 5000000, per: 1h} or {bytes: 10GiB, per: 1h}")
+		}
+		return err
+	}
+}
+
+func (c *Config) readTables(v value) error {
+	err := v.each(func(item value) error {
+		t, err := readTable(item)
+		c.Tables = append(c.Tables, t)
+		return err
+	})
+	if err == nil && len(c.Tables) == 0 {
+		return v.errorf("is empty: name a table, or leave the key out to replicate them all")
+	}
+	return err
+}
+
+func readTable(v value) (t engine.Tables, err error) {
+	if !v.isMap() {
+		err = parsed(&t, parsePattern)(v)
+		return t, err
+	}
+	var named engine.Tables
+	err = v.fields(keys{
+		"name":            parsed(&named, parsePattern),
+		"rename":          text(&t.Rename),
+		"mode":            checked(&t.Mode, checkMode),
+		"columns":         names(&t.Columns, false),
+		"exclude_columns": names(&t.ExcludeColumns, true),
+		"sweep":           func(v value) error { t.Sweep = new(bool); return parsed(t.Sweep, parseBool)(v) },
+		"types":           textMap(&t.Types),
+		"order_by":        names(&t.OrderBy, false),
+		"partition_by":    text(&t.PartitionBy),
+		"quota":           quota(&t.Quota),
+	})
+	t.Pattern, t.Exclude = named.Pattern, named.Exclude
+	switch {
+	case err != nil:
+	case t.Pattern == "":
+		err = v.errorf("has an entry with no name: start it with `- name: SCHEMA.TABLE`, and line its other keys up under name")
+	case t.Exclude && hasOptions(t):
+		err = v.errorf("gives options to %s, which it leaves out", quote(t.Pattern))
+	case len(t.Columns) > 0 && len(t.ExcludeColumns) > 0:
+		err = v.errorf("gives %s both columns and exclude_columns: keep one", quote(t.Pattern))
+	case t.Mode == "append" && t.Sweep != nil && *t.Sweep:
+		err = v.errorf("gives %s both mode: append and sweep: true, but an append table is never swept", quote(t.Pattern))
+	case t.Rename != "" && strings.ContainsAny(t.Pattern, wildcards):
+		err = v.errorf("renames the pattern %s: rename takes the name of one table", quote(t.Pattern))
+	}
+	return t, err
+}
+
+func checkMode(mode string) error {
+	if mode != "merge" && mode != "append" {
+		return errors.New("must be merge or append, not " + quote(mode))
+	}
+	return nil
+}

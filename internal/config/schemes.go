@@ -1,0 +1,109 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
+	"github.com/rowtide/rowtide/sink/clickhouse"
+	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/postgres"
+)
+
+// sourceKind is what is known of a kind of database without connecting to it.
+type sourceKind struct {
+	// home is the schema that a name without a dot is in.
+	home          string
+	database      func(url string) (string, error)
+	parsePosition func(text string) (lsn.Position, error)
+	open          func(*Config) (source.Source, error)
+}
+
+func sourceKindOf(url string) (sourceKind, error) {
+	const form = "postgres://USER:PASSWORD@HOST:PORT/DATABASE"
+	switch s := scheme(url); s {
+	case "postgres", "postgresql":
+		return sourceKind{
+			home:          "public",
+			database:      postgres.Database,
+			parsePosition: new(postgres.Source).ParsePosition,
+			open: func(c *Config) (source.Source, error) {
+				return postgres.New(postgres.Config{URL: c.sourceURL, Slot: c.slot, Publication: c.publication})
+			},
+		}, nil
+	case "":
+		return sourceKind{}, errors.New("the source is not a URL: write it as " + form)
+	default:
+		return sourceKind{}, fmt.Errorf("%s:// is not supported as a source: only PostgreSQL is, as %s", s, form)
+	}
+}
+
+const sinkForm = "clickhouse://USER:PASSWORD@HOST:9000/DATABASE"
+
+// ErrNoSink is for commands that cannot do without a sink.
+var ErrNoSink = errors.New("no sink: give --sink " + sinkForm + ", set ROWTIDE_SINK, or write `sink:` in the configuration")
+
+func openSink(url string) (sink.Sink, error) {
+	switch s := scheme(url); s {
+	case "clickhouse", "http", "https":
+		return clickhouse.New(url)
+	case "":
+		return nil, errors.New("the sink is not a ClickHouse URL, and no other sink is supported: write it as " + sinkForm)
+	default:
+		return nil, fmt.Errorf("%s:// is not supported as a sink: only ClickHouse is, as %s, or by http:// or https://", s, sinkForm)
+	}
+}
+
+// Open makes the source, and the sink if there is one, without connecting to either. Unless it fails, Close must follow.
+func (c *Config) Open() error {
+	kind, err := sourceKindOf(c.sourceURL)
+	if err != nil {
+		return err
+	}
+	if c.position {
+		if _, err := kind.parsePosition(c.StartAt); err != nil {
+			return fmt.Errorf("start: %w", err)
+		}
+	}
+	src, err := kind.open(c)
+	if err != nil {
+		return err
+	}
+	if c.sinkURL != "" {
+		dst, err := openSink(c.sinkURL)
+		if err != nil {
+			src.Close()
+			return err
+		}
+		c.Sink, c.SinkLabel = dst, label(c.sinkURL)
+	}
+	c.Source, c.SourceLabel = src, label(c.sourceURL)
+	return nil
+}
+
+// Close ends the connections of the source and the sink.
+func (c *Config) Close() {
+	c.Source.Close()
+	if c.Sink != nil {
+		c.Sink.Close()
+	}
+}
+
+// ParsePosition reads a position in the notation of the source that a saved label names.
+func ParsePosition(sourceLabel, text string) (lsn.Position, error) {
+	kind, err := sourceKindOf(sourceLabel)
+	if err != nil {
+		return lsn.Position{}, err
+	}
+	return kind.parsePosition(text)
+}
+
+// Qualify puts a name without a dot in the default schema of the source that a saved label names.
+func Qualify(sourceLabel, name string) string {
+	kind, err := sourceKindOf(sourceLabel)
+	if err != nil {
+		return name
+	}
+	return qualify(name, kind.home)
+}

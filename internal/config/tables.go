@@ -1,0 +1,158 @@
+package config
+
+import (
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/rowtide/rowtide/engine"
+	"github.com/rowtide/rowtide/internal/suggest"
+	"github.com/rowtide/rowtide/source"
+)
+
+const wildcards = "*?"
+
+// parsePattern reads a name or a pattern, which a leading ! turns into an exclusion.
+func parsePattern(s string) (engine.Tables, error) {
+	pattern, exclude := strings.CutPrefix(s, "!")
+	if exclude {
+		pattern = strings.TrimLeft(pattern, " ")
+	}
+	if pattern == "" || strings.HasPrefix(pattern, ".") || Redact(pattern) != pattern {
+		return engine.Tables{}, fmt.Errorf("has %s, which is not a table or a pattern such as public.orders or public.*", quote(s))
+	}
+	return engine.Tables{Pattern: pattern, Exclude: exclude}, nil
+}
+
+func hasOptions(t engine.Tables) bool {
+	t.Pattern, t.Exclude = "", false
+	return !reflect.ValueOf(t).IsZero()
+}
+
+// narrow returns the tables that the lists choose, with the options that the file gives them. Since an entry with
+// options also includes what it matches, each is cut down to what the lists include.
+func narrow(file []engine.Tables, lists []string, home string) ([]engine.Tables, error) {
+	var (
+		chosen   []engine.Tables
+		included []string
+	)
+	for item := range strings.SplitSeq(strings.Join(lists, ","), ",") {
+		t, err := parsePattern(strings.TrimSpace(item))
+		if err != nil {
+			return nil, fmt.Errorf("the list %w", err)
+		}
+		if chosen = append(chosen, t); !t.Exclude {
+			included = append(included, qualify(t.Pattern, home))
+		}
+	}
+	var kept []engine.Tables
+	everything := len(included) == 0
+	if everything {
+		included = []string{"*.*"}
+	}
+	for _, t := range file {
+		if !hasOptions(t) {
+			continue
+		}
+		own := qualify(t.Pattern, home)
+		if isName(own) {
+			if chooses(chosen, own, home) {
+				kept = append(kept, t)
+			}
+			continue
+		}
+		for _, in := range included {
+			switch {
+			case covers(own, in):
+				t.Pattern = in
+			case covers(in, own):
+				t.Pattern = own
+			case isName(in) || disjoint(own, in):
+				continue
+			default:
+				return nil, fmt.Errorf("%s may match only some of the tables to which the file gives options as %s: name the tables instead",
+					quote(in), quote(own))
+			}
+			kept = append(kept, t)
+		}
+	}
+	if everything && len(kept) > 0 {
+		chosen = append(chosen, engine.Tables{Pattern: included[0]})
+	}
+	return append(chosen, kept...), nil
+}
+
+// Choose returns the tables that the configuration includes. It is an error to name one that was not found.
+func (c *Config) Choose(found []source.Found) (chosen []source.Found, err error) {
+	kind, err := sourceKindOf(c.sourceURL)
+	if err != nil {
+		return nil, err
+	}
+	var ids []string
+	for _, f := range found {
+		if ids = append(ids, f.Table.ID()); chooses(c.Tables, f.Table.ID(), kind.home) {
+			chosen = append(chosen, f)
+		}
+	}
+	for _, t := range c.Tables {
+		if id := qualify(t.Pattern, kind.home); isName(id) && !t.Exclude && !slices.Contains(ids, id) {
+			return nil, fmt.Errorf("the source has no table %s%s", quote(id), suggest.Hint(id, ids))
+		}
+	}
+	return chosen, nil
+}
+
+// chooses applies the rule of engine.Tables to one table's ID.
+func chooses(entries []engine.Tables, id, home string) bool {
+	const (
+		unmatched = iota
+		patternIncludes
+		patternExcludes
+		nameIncludes
+		nameExcludes
+	)
+	rank, includes := unmatched, false
+	for _, t := range entries {
+		includes = includes || !t.Exclude
+		if !covers(qualify(t.Pattern, home), id) {
+			continue
+		}
+		r := patternIncludes
+		if isName(t.Pattern) {
+			r = nameIncludes
+		}
+		if t.Exclude {
+			r++
+		}
+		rank = max(rank, r)
+	}
+	return rank == patternIncludes || rank == nameIncludes || rank == unmatched && !includes
+}
+
+func isName(pattern string) bool { return !strings.ContainsAny(pattern, wildcards) }
+
+func qualify(pattern, home string) string {
+	if strings.Contains(pattern, ".") {
+		return pattern
+	}
+	return home + "." + pattern
+}
+
+// covers reports whether pattern matches all that other does, as far as matching other's own text shows.
+func covers(pattern, other string) bool {
+	if isName(pattern) {
+		return pattern == other
+	}
+	expr := strings.NewReplacer(`\*`, `.*`, `\?`, `[^*]`).Replace(regexp.QuoteMeta(strings.ToValidUTF8(pattern, "?")))
+	return regexp.MustCompile(`(?s)^` + expr + `$`).MatchString(other)
+}
+
+// disjoint reports whether two patterns begin or end too differently for any name to match both.
+func disjoint(a, b string) bool {
+	head := func(s string) string { return s[:strings.IndexAny(s, wildcards)] }
+	tail := func(s string) string { return s[strings.LastIndexAny(s, wildcards)+1:] }
+	return !strings.HasPrefix(head(a), head(b)) && !strings.HasPrefix(head(b), head(a)) ||
+		!strings.HasSuffix(tail(a), tail(b)) && !strings.HasSuffix(tail(b), tail(a))
+}

@@ -1,0 +1,107 @@
+package config
+
+import (
+	"fmt"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/rowtide/rowtide/source"
+)
+
+const optionalKeys = `
+# schedule: continuous              # or an interval such as 15m, or a cron line in UTC such as "0 * * * *"
+# quota: {rows: 5000000, per: 1h}   # and/or bytes: 10GiB; work beyond it is deferred
+# rows_per_second: 50000            # slows reading, and defers nothing
+# max_retained_log: 50GiB           # above this the slot is given up to save the source's disk, and tables are reloaded
+# start: load                       # or now, to take only changes
+
+# Patterns work too, such as "public.*" and "!public.tmp_*"; they also take in tables that are made later.
+# A table with options is written like this:
+#   - name: public.orders
+#     rename: orders_live
+#     mode: append                  # keeps every change as a row
+#     exclude_columns: [card_number]
+`
+
+// Template returns a commented file for an open configuration, listing the tables found.
+// Passwords are replaced by the environment variables that it returns.
+func (c *Config) Template(found []source.Found) (text string, variables []string) {
+	var b strings.Builder
+	writeURL := func(key, raw, variable string) {
+		public, used := withVariable(raw, variable)
+		variables = append(variables, used...)
+		fmt.Fprintf(&b, "%s: %s\n", key, strconv.Quote(public))
+	}
+	fmt.Fprintf(&b, "# A rowtide pipeline. `rowtide check` tests it, and `rowtide run` starts it.\n\nname: %s\n", scalar(c.Name))
+	writeURL("source", c.sourceURL, "PGPASSWORD")
+	if c.sinkURL == "" {
+		b.WriteString("# sink: clickhouse://default:${CLICKHOUSE_PASSWORD}@localhost:9000/DATABASE\n")
+	} else {
+		writeURL("sink", c.sinkURL, "CLICKHOUSE_PASSWORD")
+	}
+	fmt.Fprintf(&b, "state: %s\n%s", scalar(c.State), optionalKeys)
+
+	b.WriteString("tables:\n")
+	for _, f := range found {
+		id := f.Table.ID()
+		size := fmt.Sprintf("about %s rows, %s", humanize.Comma(max(f.Rows, 0)), humanize.IBytes(uint64(max(f.Bytes, 0))))
+		switch {
+		case f.Unfit != nil:
+			fmt.Fprintf(&b, "  # - %s  # %s\n", scalar(id), comment(f.Unfit.Message))
+		case f.Table.Partitioned:
+			fmt.Fprintf(&b, "  - name: %s  # %s\n", scalar(id), size)
+			b.WriteString("    sweep: false  # the default for a partitioned table: rows of dropped partitions stay in the sink\n")
+		default:
+			fmt.Fprintf(&b, "  - %s  # %s\n", scalar(id), size)
+		}
+	}
+	return b.String(), variables
+}
+
+var (
+	userPassword   = regexp.MustCompile(`^([^/]*://[^/:@]*):[^/]+@`)
+	queryParameter = regexp.MustCompile(`([?&])([^=&]*)=[^&]*`)
+)
+
+// withVariable puts a reference to a variable where a well-formed URL has a password.
+func withVariable(raw, variable string) (public string, variables []string) {
+	raw = strings.ReplaceAll(raw, "${", "$${")
+	if public = userPassword.ReplaceAllString(raw, "$1:$${"+variable+"}@"); public != raw {
+		variables = append(variables, variable)
+	}
+	public = queryParameter.ReplaceAllStringFunc(public, func(parameter string) string {
+		name, _, _ := strings.Cut(parameter, "=")
+		switch plain, _ := url.QueryUnescape(name[1:]); plain {
+		case "password":
+			variables = append(variables, variable)
+		case "sslpassword":
+			variables = append(variables, "PGSSLPASSWORD")
+		default:
+			return parameter
+		}
+		return name + "=${" + variables[len(variables)-1] + "}"
+	})
+	return public, variables
+}
+
+var plainScalar = regexp.MustCompile(`^[a-z_]\w*\.\w+$`)
+
+func scalar(s string) string {
+	if plainScalar.MatchString(s) {
+		return s
+	}
+	return strconv.Quote(strings.ReplaceAll(s, "${", "$${"))
+}
+
+func comment(s string) string {
+	return strings.Map(func(r rune) rune {
+		if strconv.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, s)
+}

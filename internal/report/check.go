@@ -1,0 +1,125 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/engine"
+)
+
+// Check is the result of a check.
+type Check struct {
+	// OK is true if the problems, if any, are only warnings.
+	OK          bool      `json:"ok"`
+	SinkChecked bool      `json:"sink_checked"`
+	Tables      []string  `json:"tables"`
+	Problems    []Problem `json:"problems"`
+}
+
+// Problem is one finding.
+type Problem struct {
+	// Where it is mended: "config", "source" or "sink".
+	Where   string  `json:"where"`
+	Table   *string `json:"table"`
+	Warning bool    `json:"warning"`
+	Message string  `json:"message"`
+	Fix     *string `json:"fix"`
+	SQL     *string `json:"sql"`
+}
+
+// NewCheck reports on findings.
+func NewCheck(f *engine.Findings, sinkChecked bool) Check {
+	doc := Check{!engine.Blocked(f.Config, f.Source, f.Sink), sinkChecked, append([]string{}, f.Tables...), []Problem{}}
+	add := func(where string, problems []change.Problem) {
+		for _, p := range problems {
+			doc.Problems = append(doc.Problems, Problem{where, optional(p.Table), p.Warning, p.Message, optional(p.Fix), optional(p.SQL)})
+		}
+	}
+	add("config", f.Config)
+	add("source", f.Source)
+	add("sink", f.Sink)
+	return doc
+}
+
+func (p Problem) headline() string {
+	level, message := "error", p.Message
+	if p.Warning {
+		level = "warning"
+	}
+	if table := orEmpty(p.Table); !strings.Contains(message, table) {
+		message = table + ": " + message
+	}
+	return fmt.Sprintf("%s (%s): %s", level, p.Where, message)
+}
+
+// Text gives each problem with its fix, and then a verdict.
+func (c Check) Text() string {
+	const indent = "    "
+	var (
+		b                strings.Builder
+		errors, warnings int64
+	)
+	for _, p := range c.Problems {
+		b.WriteString(Lines(p.headline(), indent) + "\n")
+		for _, remedy := range []*string{p.Fix, p.SQL} {
+			if remedy != nil {
+				b.WriteString(indent + Lines(strings.TrimSpace(*remedy), indent) + "\n")
+			}
+		}
+		b.WriteString("\n")
+		if p.Warning {
+			warnings++
+		} else {
+			errors++
+		}
+	}
+	verdict := "Ready to replicate " + Count(int64(len(c.Tables)), "table")
+	if !c.OK {
+		verdict = "Not ready: " + Count(errors, "error")
+	}
+	if warnings > 0 {
+		verdict += ", with " + Count(warnings, "warning")
+	}
+	b.WriteString(verdict + ".\n")
+	if !c.SinkChecked {
+		b.WriteString("No sink is configured, so none was checked.\n")
+	}
+	return b.String()
+}
+
+// Script gives the statements that mend the errors, for the source's administrator. All else is in comments: the
+// sink's statements, which are for another server, and those for warnings, which are the user's choice.
+func (c Check) Script() string {
+	var (
+		b    strings.Builder
+		seen []string
+	)
+	comment := func(text string) { b.WriteString("-- " + Lines(strings.TrimSpace(text), "-- ") + "\n") }
+	for i, p := range c.Problems {
+		if i > 0 {
+			b.WriteString("\n")
+		}
+		comment(p.headline())
+		if p.Fix != nil {
+			comment(*p.Fix)
+		}
+		switch sql := strings.TrimSpace(orEmpty(p.SQL)); {
+		case sql == "":
+		case p.Where == "sink":
+			comment("Run this on the sink:\n" + sql)
+		case p.Warning:
+			comment("Optional:\n" + sql)
+		case slices.Contains(seen, sql):
+			comment("A statement above mends this too.")
+		default:
+			seen = append(seen, sql)
+			b.WriteString(sql + "\n")
+		}
+	}
+	if len(c.Problems) == 0 {
+		comment("Nothing to mend.")
+	}
+	return b.String()
+}

@@ -1,0 +1,102 @@
+// Package report turns saved state into the JSON documents that programs read, and those into text for people.
+//
+// Field names are a promise to scripts: add to them, but rename none. What is empty is null, never a zero that
+// could be taken for a measurement; a list is always a list.
+package report
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/lsn"
+)
+
+// Offset is a position in the server's notation, with its time on the source's clock.
+type Offset struct {
+	Position string     `json:"position"`
+	Time     *time.Time `json:"time"`
+}
+
+// NewOffset returns nil for an offset that names no position.
+func NewOffset(o lsn.Offset) *Offset {
+	if o.IsZero() {
+		return nil
+	}
+	return &Offset{o.Text, moment(o.Time)}
+}
+
+// Outcome is how a job or an object stands.
+type Outcome struct {
+	Status  state.Status `json:"status"`
+	Reason  *string      `json:"reason"`
+	RetryAt *time.Time   `json:"retry_at"`
+}
+
+func newOutcome(o state.Outcome) Outcome {
+	return Outcome{o.Status, optional(o.Reason), moment(o.RetryAt)}
+}
+
+// Progress is how far a load has read.
+type Progress struct {
+	Rows          int64  `json:"rows"`
+	EstimatedRows *int64 `json:"estimated_rows"`
+	Ranges        int    `json:"ranges"`
+	RangesDone    int    `json:"ranges_done"`
+}
+
+func newProgress(p state.Progress) *Progress {
+	if p == (state.Progress{}) {
+		return nil
+	}
+	return &Progress{p.Rows, optional(max(p.Estimate, 0)), p.Ranges, p.RangesDone}
+}
+
+func optional[T comparable](v T) *T {
+	var zero T
+	if v == zero {
+		return nil
+	}
+	return &v
+}
+
+func moment(t time.Time) *time.Time {
+	if t.IsZero() {
+		return nil
+	}
+	return new(t.UTC())
+}
+
+// milliseconds keeps the microseconds, which is all that the sources' clocks give.
+func milliseconds(d time.Duration) float64 { return math.Round(float64(d)/1e3) / 1e3 }
+
+// WriteJSON writes a document, indented.
+func WriteJSON(w io.Writer, doc any) error {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(doc); err != nil {
+		return err
+	}
+	// JSON allows some characters raw that a terminal obeys.
+	var out strings.Builder
+	for _, r := range text.String() {
+		if r == '\n' || unicode.IsGraphic(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	_, err := io.WriteString(w, out.String())
+	return err
+}

@@ -1,0 +1,171 @@
+package report
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/internal/store"
+)
+
+// Status is a pipeline with its objects.
+type Status struct {
+	Name string `json:"name"`
+	// State is "paused", "running", "failed" or "stopped". Running tells whether a process serves a paused pipeline.
+	State    string  `json:"state"`
+	Running  bool    `json:"running"`
+	Source   *string `json:"source"`
+	Sink     *string `json:"sink"`
+	Schedule *string `json:"schedule"`
+
+	Offset           *Offset    `json:"offset"`
+	Checkpoint       *Offset    `json:"checkpoint"`
+	CompleteThrough  *time.Time `json:"complete_through"`
+	LagMS            *int64     `json:"lag_ms"`
+	RetainedLogBytes *int64     `json:"retained_log_bytes"`
+
+	WaitingOn *string    `json:"waiting_on"`
+	LastError *string    `json:"last_error"`
+	Warnings  []string   `json:"warnings"`
+	NextRunAt *time.Time `json:"next_run_at"`
+	UpdatedAt *time.Time `json:"updated_at"`
+
+	OpenJobs []OpenJob `json:"open_jobs"`
+	Requests []Request `json:"requests"`
+	Objects  []Object  `json:"objects"`
+}
+
+// OpenJob is a job that has yet to finish.
+type OpenJob struct {
+	ID   int64         `json:"id"`
+	Type state.JobType `json:"type"`
+	Outcome
+}
+
+// Request is an order that has yet to be carried out.
+type Request struct {
+	Action  state.Action `json:"action"`
+	MadeAt  *time.Time   `json:"made_at"`
+	Objects []string     `json:"objects"`
+	Jobs    []int64      `json:"jobs"`
+}
+
+// Object is one table of a pipeline.
+type Object struct {
+	Name string `json:"name"`
+	Outcome
+	Offset   *Offset   `json:"offset"`
+	Progress *Progress `json:"progress"`
+	// Detached is true if a fault has taken the object off the log, so that only a reload brings it up to date.
+	Detached       bool  `json:"detached"`
+	ValuesAdjusted int64 `json:"values_adjusted"`
+}
+
+// LoadStatus reports on a pipeline as it stands at now.
+func LoadStatus(ctx context.Context, s *store.Store, pipeline string, now time.Time) (Status, error) {
+	requests, err := s.Requests(ctx, pipeline)
+	if err != nil {
+		return Status{}, err
+	}
+	st, err := s.Load(ctx, pipeline)
+	if err != nil {
+		return Status{}, err
+	}
+	return newStatus(st, requests, s.Running(pipeline), now), nil
+}
+
+// Lag is how far the sink is behind the source's clock. It is unknown until every object has been loaded once.
+func Lag(p *state.Pipeline, now time.Time) (lag time.Duration, known bool) {
+	return max(now.Add(p.Skew).Sub(p.CompleteThrough), 0), !p.CompleteThrough.IsZero()
+}
+
+func newStatus(st *state.State, requests []state.Request, running bool, now time.Time) Status {
+	doc := Status{
+		Name: st.Name, State: "stopped", Running: running,
+		Source: optional(st.Source), Sink: optional(st.Sink), Schedule: optional(st.Schedule),
+		Offset: NewOffset(st.Offset), Checkpoint: NewOffset(st.Checkpoint), CompleteThrough: moment(st.CompleteThrough),
+		WaitingOn: optional(st.WaitingOn), LastError: optional(st.LastError), UpdatedAt: moment(st.UpdatedAt),
+		Warnings: append([]string{}, st.Warnings()...), OpenJobs: []OpenJob{}, Requests: []Request{}, Objects: []Object{},
+	}
+	switch {
+	case st.Paused:
+		doc.State = "paused"
+	case running:
+		doc.State, doc.NextRunAt = "running", moment(st.NextRun)
+	case st.Failed:
+		doc.State = "failed"
+	}
+	if lag, known := Lag(&st.Pipeline, now); known {
+		doc.LagMS = new(lag.Milliseconds())
+	}
+	if !st.Checkpoint.IsZero() {
+		doc.RetainedLogBytes = new(st.Retained)
+	}
+	for _, j := range st.Jobs {
+		doc.OpenJobs = append(doc.OpenJobs, OpenJob{j.ID, j.Type, newOutcome(j.Outcome)})
+	}
+	for _, r := range requests {
+		doc.Requests = append(doc.Requests,
+			Request{r.Action, moment(r.MadeAt), append([]string{}, r.Objects...), append([]int64{}, r.Jobs...)})
+	}
+	for _, o := range st.Objects {
+		doc.Objects = append(doc.Objects, Object{
+			Name: o.Name, Outcome: newOutcome(o.Standing()), Offset: NewOffset(o.Offset), Progress: newProgress(o.Load.Progress),
+			Detached: !o.Attached && o.Fault != "", ValuesAdjusted: o.Adjusted,
+		})
+	}
+	return doc
+}
+
+// Text gives the pipeline, and a line for each object.
+func (s Status) Text() string {
+	through, retained, next := none, none, ""
+	if s.LagMS != nil {
+		through = stamp(s.CompleteThrough) + ", " + span(float64(*s.LagMS)) + " ago"
+	}
+	if s.RetainedLogBytes != nil {
+		retained = Size(*s.RetainedLogBytes)
+	}
+	if s.NextRunAt != nil {
+		next = "next run " + stamp(s.NextRunAt)
+	}
+	rows := [][2]string{
+		{"Pipeline", s.Name}, {"State", s.State}, {"Source", orEmpty(s.Source)}, {"Sink", orEmpty(s.Sink)},
+		{"Schedule", join(orEmpty(s.Schedule), next)}, {"Offset", s.Offset.String()}, {"Checkpoint", s.Checkpoint.String()},
+		{"Complete through", through}, {"Retained log", retained}, {"Waiting on", orEmpty(s.WaitingOn)},
+		{"Updated", stamp(s.UpdatedAt)},
+	}
+	for _, j := range s.OpenJobs {
+		how := join(string(j.Status), j.note())
+		if j.Status == state.Running && !s.Running {
+			how = "cut off; the next run resumes its work"
+		}
+		rows = append(rows, [2]string{"Job", fmt.Sprintf("%d, %s, %s", j.ID, j.Type, how)})
+	}
+	for _, r := range s.Requests {
+		what := strings.Join(append([]string{string(r.Action)}, r.Objects...), " ")
+		rows = append(rows, [2]string{"Request", what + ", made " + stamp(r.MadeAt)})
+	}
+	rows = append(rows, [2]string{"Last error", orEmpty(s.LastError)})
+	for _, w := range s.Warnings {
+		rows = append(rows, [2]string{"Warning", w})
+	}
+	var b strings.Builder
+	fields(&b, rows...)
+
+	var objects [][]string
+	for _, o := range s.Objects {
+		status := string(o.Status)
+		if o.Detached {
+			status += ", detached"
+		}
+		objects = append(objects, []string{o.Name, status, o.Offset.String(), o.Progress.String(), join(o.note(), adjusted(o.ValuesAdjusted))})
+	}
+	if len(objects) > 0 {
+		b.WriteString("\n")
+		table(&b, []string{"OBJECT", "STATUS", "OFFSET", "PROGRESS", "NOTE"}, objects)
+	}
+	return b.String()
+}
