@@ -17,12 +17,14 @@ var rowtideFollow = contender{
 }
 
 func rowtideSync(ctx context.Context, e *entry) (usage, error) {
-	return e.command(ctx, e.binary, "sync", "--source", e.source.URL, "--sink", e.destination.URL, "--state", e.stateDir())
+	return e.rowtide(ctx, "sync")
 }
 
 func rowtideDrop(ctx context.Context, e *entry) error {
-	_, err := e.command(ctx, e.binary, "drop", "--yes", "--source", e.source.URL, "--state", e.stateDir())
+	_, err := e.rowtide(ctx, "drop", "--yes")
 	return err
 }
 
-func (e *entry) stateDir() string { return e.workspace.Dir + "/state" }
+func (e *entry) rowtide(ctx context.Context, args ...string) (usage, error) {
+	return e.command(ctx, e.binary, append(args, "--source", e.source.URL, "--sink", e.destination.URL, "--state", e.workspace.Dir+"/state")...)
+}

@@ -61,13 +61,13 @@ func replicate(ctx context.Context, binary string, shop *testbed.PGDatabase, rep
 		return err
 	}
 	defer ws.Close()
-	state := filepath.Join(ws.Dir, "state")
-	cmd := exec.Command(binary, "run", "--source", shop.URL, "--sink", replica.URL, "--state", state)
+	flags := []string{"--source", shop.URL, "--sink", replica.URL, "--state", filepath.Join(ws.Dir, "state")}
+	cmd := exec.Command(binary, append([]string{"run"}, flags...)...)
 	// Neither the user's rowtide.yaml nor their variables are meant for this pipeline.
 	cmd.Dir = ws.Dir
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ROWTIDE_") })
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	fmt.Print(guide(cmd.Args, state, shop, replica))
+	fmt.Print(guide(binary, flags, shop, replica))
 	exited, err := ws.Start(cmd)
 	if err != nil {
 		return err
