@@ -69,7 +69,7 @@ func TestShapeRefusesBadOptions(t *testing.T) {
 		options sink.Options
 		words   string
 	}{
-		{sink.Options{Types: map[string]string{"nmae": "String"}}, `unknown column "nmae": use one of ["id" "name"]`},
+		{sink.Options{Types: map[string]string{"label": "String"}}, `unknown column "label": use one of ["id" "name"]`},
 		{typed("JSON"), "use String,"},
 		{typed("Decimal(77, 0)"), "up to 76"},
 		{typed("Decimal(2, 3)"), "Decimal(P, S)"},
