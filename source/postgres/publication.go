@@ -25,6 +25,10 @@ func (s *Source) createPublication(ctx context.Context, tables []*change.Table) 
 	return s.pool.With(ctx, func(conn *pgx.Conn) error { return s.publish(ctx, conn, sql, tables) })
 }
 
+func (s *Source) dropPublication(ctx context.Context, name string) error {
+	return s.pool.Exec(ctx, "DROP PUBLICATION IF EXISTS "+session.Ident(name))
+}
+
 // publish commits a statement that publishes tables only if they are still fit under its locks. The server would
 // accept one with no replica identity, and then refuse the application's updates.
 func (s *Source) publish(ctx context.Context, conn *pgx.Conn, sql string, tables []*change.Table) error {

@@ -103,8 +103,10 @@ func (s *Source) takeOver(v *survey, m memo, setup source.Setup) (lsn.Offset, er
 // stood at the time.
 func (s *Source) create(ctx context.Context, m memo, setup source.Setup) (lsn.Offset, error) {
 	v, err := s.survey(ctx, s.slot, s.publication)
+	published := false
 	if err == nil && !v.Publication.Exists {
 		err = s.createPublication(ctx, setup.Tables)
+		published = err == nil
 	}
 	var start uint64
 	if err == nil {
@@ -112,16 +114,24 @@ func (s *Source) create(ctx context.Context, m memo, setup source.Setup) (lsn.Of
 			return offset(start, v.Time), nil
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
-	defer cancel()
-	// What exists already was made a moment ago by another process, and is not ours to remove.
-	if code := session.Code(err); code != session.DuplicateObject && code != session.UniqueViolation {
-		if _, undoErr := s.release(ctx, m, s.slot, s.publication); undoErr != nil {
-			return lsn.Offset{}, fmt.Errorf("%w; `rowtide drop` removes anything left behind", err)
-		}
+	if s.undo(ctx, m, err, published) != nil {
+		return lsn.Offset{}, fmt.Errorf("%w; `rowtide drop` removes anything left behind", err)
 	}
 	// The new memo would claim a slot that an administrator makes later under the same name.
 	return lsn.Offset{}, errors.Join(err, setup.Save(setup.Memo))
+}
+
+// undo removes what create made, or may have made if its answer was lost.
+func (s *Source) undo(ctx context.Context, m memo, cause error, published bool) (err error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+	defer cancel()
+	// A duplicate was made a moment ago by someone else, and is not ours to remove.
+	if code := session.Code(cause); code != session.DuplicateObject && code != session.UniqueViolation {
+		_, err = s.release(ctx, m, s.slot, s.publication)
+	} else if published {
+		err = s.dropPublication(ctx, s.publication)
+	}
+	return err
 }
 
 // createSlot waits for every open write transaction on the server, and unlike the SQL function holds no snapshot meanwhile.
@@ -159,7 +169,7 @@ func (s *Source) Release(ctx context.Context, memoText string) ([]string, error)
 	return s.release(ctx, m, m.Slot, m.Publication)
 }
 
-// release drops the slot first: that fails while a pipeline reads it, and the publication's comment is its title.
+// release drops the slot first: that fails while a pipeline reads it, and only the publication's comment may show whose it is.
 func (s *Source) release(ctx context.Context, m memo, slot, publication string) (lines []string, err error) {
 	v, err := s.survey(ctx, slot, publication)
 	if err != nil {
@@ -174,7 +184,7 @@ func (s *Source) release(ctx context.Context, m memo, slot, publication string) 
 		lines = append(lines, fmt.Sprintf("left slot %s to its administrator; it retains log until: %s", slot, dropSlotSQL(slot)))
 	}
 	if v.ownsPublication() {
-		if err := s.pool.Exec(ctx, "DROP PUBLICATION IF EXISTS "+session.Ident(publication)); err != nil {
+		if err := s.dropPublication(ctx, publication); err != nil {
 			return lines, err
 		}
 		lines = append(lines, "dropped publication "+publication)

@@ -117,12 +117,14 @@ func comment(slot string) string { return "Made by rowtide, with the replication
 func (v *survey) ownsPublication() bool { return v.Publication.Comment == comment(v.Slot.Name) }
 
 func (v *survey) ownsSlot(m memo) bool {
-	return v.Slot.Usable && (v.ownsPublication() || m.OwnSlot && v.knows(m))
+	return v.Slot.Usable && (v.ownsPublication() || m.OwnSlot && v.knowsSlot(m))
 }
 
 // knows reports whether the memo speaks of this database and these names.
-func (v *survey) knows(m memo) bool {
-	return m.System == v.System && m.Database == v.Database && m.Slot == v.Slot.Name && m.Publication == v.Publication.Name
+func (v *survey) knows(m memo) bool { return v.knowsSlot(m) && m.Publication == v.Publication.Name }
+
+func (v *survey) knowsSlot(m memo) bool {
+	return m.System == v.System && m.Database == v.Database && m.Slot == v.Slot.Name
 }
 
 // errStandby is transient because a host is often a standby only for the length of a failover.
