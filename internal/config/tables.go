@@ -48,9 +48,8 @@ func narrow(file []engine.Tables, lists []string, home string) ([]engine.Tables,
 		}
 	}
 	var kept []engine.Tables
-	everything := len(included) == 0
-	if everything {
-		included = []string{"*.*"}
+	if len(included) == 0 {
+		chosen, included = append(chosen, engine.Tables{Pattern: "*"}), []string{"*.*"}
 	}
 	for _, t := range file {
 		if !hasOptions(t) {
@@ -77,9 +76,6 @@ func narrow(file []engine.Tables, lists []string, home string) ([]engine.Tables,
 			}
 			kept = append(kept, t)
 		}
-	}
-	if everything && len(kept) > 0 {
-		chosen = append(chosen, engine.Tables{Pattern: included[0]})
 	}
 	return append(chosen, kept...), nil
 }
@@ -133,8 +129,12 @@ func chooses(entries []engine.Tables, id, home string) bool {
 
 func isName(pattern string) bool { return !strings.ContainsAny(pattern, wildcards) }
 
+// qualify gives a pattern its schema. A lone * means every table of every schema.
 func qualify(pattern, home string) string {
-	if strings.Contains(pattern, ".") {
+	switch {
+	case pattern == "*":
+		return "*.*"
+	case strings.Contains(pattern, "."):
 		return pattern
 	}
 	return home + "." + pattern

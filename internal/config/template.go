@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -59,7 +60,7 @@ func (c *Config) Template(found []source.Found) (text string, variables []string
 			fmt.Fprintf(&b, "  - %s  # %s\n", scalar(id), size)
 		}
 	}
-	return b.String(), variables
+	return b.String(), slices.Compact(variables)
 }
 
 var (

@@ -108,27 +108,25 @@ func (v value) each(visit reader) error {
 }
 
 // text returns a single value that is not empty, with its variables expanded.
-func (v value) text() (string, error) { return v.expand(v.node.Value, nil) }
+func (v value) text() (string, error) { return v.expand(nil) }
 
-// A variable that is the whole of a URL's password.
-var passwordVariable = regexp.MustCompile(`^[^/]*://[^/:@]*:(\$\{\w+\})@`)
+// passwordPlace matches a URL that has a NUL in place of its password.
+var passwordPlace = regexp.MustCompile(`^[^/]*://[^/:@]*:\x00@|[?&](ssl)?password=\x00(&|$)`)
 
-// url is text for a URL. A password from the environment is taken as it is typed at a prompt, so it is encoded here.
+// url is text for a URL. A variable that is a whole password holds it as it is typed at a prompt, so it is encoded.
 func (v value) url() (string, error) {
-	raw := strings.TrimSpace(v.node.Value)
-	password := passwordVariable.FindStringSubmatchIndex(raw)
-	text, err := v.expand(raw, func(at int, s string) string {
-		if password == nil || at != password[2] {
-			return s
+	text, err := v.expand(func(before, s, after string) string {
+		if passwordPlace.MatchString(before + "\x00" + strings.TrimSpace(after)) {
+			return strings.ReplaceAll(url.QueryEscape(s), "+", "%20")
 		}
-		return strings.ReplaceAll(url.QueryEscape(s), "+", "%20")
+		return s
 	})
 	return strings.TrimSpace(text), err
 }
 
 var reference = regexp.MustCompile(`\$\$\{|\$\{([A-Za-z_]\w*)\}|\$\{`)
 
-func (v value) expand(raw string, encode func(at int, s string) string) (string, error) {
+func (v value) expand(encode func(before, s, after string) string) (string, error) {
 	if v.node.Kind != yaml.ScalarNode {
 		return "", v.errorf("must be a single value, not a list or a mapping")
 	}
@@ -136,7 +134,7 @@ func (v value) expand(raw string, encode func(at int, s string) string) (string,
 		return "", v.errorf("has no value: give it one, or remove the line")
 	}
 	var out strings.Builder
-	done := 0
+	raw, done := v.node.Value, 0
 	for _, m := range reference.FindAllStringSubmatchIndex(raw, -1) {
 		out.WriteString(raw[done:m[0]])
 		done = m[1]
@@ -151,7 +149,7 @@ func (v value) expand(raw string, encode func(at int, s string) string) (string,
 				return "", v.errorf("uses %s, which %w", raw[m[0]:m[1]], errUnset)
 			}
 			if encode != nil {
-				s = encode(m[0], s)
+				s = encode(raw[:m[0]], s, raw[m[1]:])
 			}
 			out.WriteString(s)
 		}

@@ -1,0 +1,53 @@
+package config
+
+import "testing"
+
+func open(g Given) (*Config, error) {
+	c, err := FromGiven(g, Everything)
+	if err == nil {
+		err = c.Open()
+	}
+	return c, err
+}
+
+func TestLabelsHoldNoPassword(t *testing.T) {
+	for url, want := range map[string]string{
+		"postgresql://cdc:" + secret + "@127.0.0.1:5433/shop?sslmode=disable": "postgresql://cdc@127.0.0.1:5433/shop",
+		"postgres://127.0.0.1/shop?password=" + secret:                        "postgres://127.0.0.1/shop",
+		"https://:" + secret + "@127.0.0.1/shop":                              "https://127.0.0.1/shop",
+		"postgres://cdc:12#" + secret + "@127.0.0.1/shop":                     "postgres://…",
+		"postgres://cdc:12/" + secret + "@127.0.0.1/shop":                     "postgres://…",
+		"postgres://cdc:%" + secret + "@127.0.0.1/shop":                       "postgres://…",
+	} {
+		same(t, want, label(url))
+	}
+	c, err := open(Given{Source: "postgres://a:" + secret + "@127.0.0.1/shop", Sink: "http://b:" + secret + "@127.0.0.1/copy"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	same(t, "postgres://a@127.0.0.1/shop http://b@127.0.0.1/copy", c.SourceLabel+" "+c.SinkLabel)
+}
+
+func TestBadURLs(t *testing.T) {
+	for want, g := range map[string]Given{
+		"no source":                             {},
+		"mysql:// is not supported as a source": {Source: "mysql://u:" + secret + "@127.0.0.1/shop"},
+		"the source is not a URL":               {Source: "host=127.0.0.1 password=" + secret},
+		"write it as postgres://":               {Source: "u:" + secret + "@127.0.0.1/shop"},
+		"the source URL":                        {Source: "postgres://u:" + secret + "@127.0.0.1:port/shop"},
+		"kafka:// is not supported as a sink":   {Source: shop, Sink: "kafka://u:" + secret + "@127.0.0.1/shop"},
+		"no other sink is supported":            {Source: shop, Sink: "stdout"},
+		"the ClickHouse URL":                    {Source: shop, Sink: "clickhouse://u:/" + secret + "@127.0.0.1/shop"},
+		"state must be a folder":                {Source: shop, State: "postgres://u:" + secret + "@127.0.0.1/shop"},
+		"name must be":                          {Source: shop, Name: "u:" + secret + "@127.0.0.1"},
+		"not a table":                           {Source: shop, Tables: []string{"postgres://u:" + secret + "@127.0.0.1/shop"}},
+	} {
+		_, err := open(g)
+		wantError(t, err, want)
+	}
+}
+
+func TestStartIsAPositionOfTheSource(t *testing.T) {
+	wantError(t, mustLoad(t, header+"start: {position: now}", Given{}).Open(), `start: "now" is not a PostgreSQL position`)
+}
