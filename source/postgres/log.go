@@ -97,7 +97,11 @@ func (s *Source) openStream(ctx context.Context, m memo, from uint64) (*stream.S
 
 // stopping reports whether the server is shutting down.
 func (s *Source) stopping(ctx context.Context) bool {
-	return session.Code(s.pool.Exec(ctx, "SELECT")) == session.CannotConnectNow
+	err := s.pool.Exec(ctx, "SELECT")
+	if err != nil {
+		err = s.pool.Exec(ctx, "SELECT") // only a new connection is told why
+	}
+	return session.Code(err) == session.CannotConnectNow
 }
 
 // streamError picks out what the server would say again at the same place in the log: a publication that did not

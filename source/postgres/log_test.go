@@ -150,6 +150,7 @@ func TestIdleSlotAdvancesOnlyWhenAcknowledged(t *testing.T) {
 }
 
 func TestSlotSurvivesBackPressure(t *testing.T) {
+	t.Parallel()
 	f := setUp(t, toasted).choose("t").start()
 	f.connect(f.db.URL + "?wal_sender_timeout=2s")
 	f.follow().exec(`INSERT INTO t SELECT g, 0, repeat('x', 1000) FROM generate_series(1, 20000) g`)

@@ -1,0 +1,175 @@
+package postgres_test
+
+import (
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/internal/testbed"
+	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/postgres"
+)
+
+// serverProgram runs a program as the user who owns the server's data.
+func serverProgram(t *testing.T, db *testbed.PGDatabase, name string, args ...string) {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), db.Server.Program(name), args...)
+	cmd.Dir = db.Server.DataDir
+	if os.Geteuid() == 0 {
+		info, err := os.Stat(cmd.Dir)
+		must(t, err)
+		owner := info.Sys().(*syscall.Stat_t)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: owner.Uid, Gid: owner.Gid}}
+	}
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", name, err, out)
+	}
+}
+
+func TestServerSettings(t *testing.T) {
+	t.Parallel()
+	db := testbed.OwnPostgres(t, "wal_level=replica", "max_replication_slots=0", "max_wal_senders=0",
+		"synchronous_commit=local", "synchronous_standby_names=ANY 1 (a, *)")
+	f := setUpOn(t, db, toasted).choose("t")
+	lines(t, f.check(), "wal_level is replica, and must be logical", "no replication slot is free (max_replication_slots is 0)",
+		"no WAL sender is free (max_wal_senders is 0)",
+		"synchronous_standby_names (ANY 1 (a, *)) matches rowtide, so commits would wait for the destination")
+	fails(t, f.tryStart(source.Setup{}), nil, "ALTER SYSTEM SET wal_level = logical;")
+	lines(t, f.query(madeSQL))
+
+	f.mend()
+	f.exec(`ALTER SYSTEM SET synchronous_standby_names = 'a'`)
+	db.Server.Stop(t, "fast")
+	_, err := f.Tables(f.ctx)
+	classified(t, err, change.Transient, false)
+	db.Server.Start(t)
+	lines(t, f.check())
+}
+
+func TestInvalidatedSlot(t *testing.T) {
+	t.Parallel()
+	f := setUpOn(t, testbed.OwnPostgres(t, "max_slot_wal_keep_size=1MB"), toasted).choose("t").start()
+	f.exec(strings.Repeat("INSERT INTO t VALUES (9); DELETE FROM t; SELECT pg_switch_wal()\n\n", 2) + "CHECKPOINT")
+	f.requireLost("invalidated")
+}
+
+func TestFailoverAndAnotherServer(t *testing.T) {
+	t.Parallel()
+	db := testbed.OwnPostgres(t)
+	f := setUpOn(t, db, toasted).choose("t").start()
+	before, err := f.Identify(f.ctx)
+	must(t, err)
+
+	// The testbed's servers are copies of one, so it is the memo that must differ.
+	f.memo = strings.Replace(f.memo, `"system":"`, `"system":"1`, 1)
+	f.requireLost("another server")
+	f.hangUp()
+	f.exec(`TRUNCATE t`)
+
+	db.Server.Stop(t, "fast")
+	must(t, os.WriteFile(filepath.Join(db.Server.DataDir, "standby.signal"), nil, 0o644))
+	db.Server.Start(t)
+	f.connect(db.URL)
+	classified(t, f.status(), change.Transient, false)
+	lines(t, f.check(), "the server is a standby")
+	f.exec(`SELECT pg_promote()`)
+	f.requireLost("timeline 2, not 1")
+	after, err := f.Identify(f.ctx)
+	must(t, err)
+	equal(t, after, before)
+}
+
+// A server that shuts down waits for its readers, and Stop fails if it waits for ever.
+func TestShutdownIsNotHeldUp(t *testing.T) {
+	t.Parallel()
+	db := testbed.OwnPostgres(t)
+	f := setUpOn(t, db, toasted).choose("t").start()
+	for _, reading := range []bool{true, false} {
+		f.follow().exec(`INSERT INTO t SELECT count(*) FROM t`)
+		readOn := func() (err error) {
+			for room := boundless(); err == nil; {
+				_, err = f.log.Next(f.batches(room), room, time.Time{})
+			}
+			return err
+		}
+		if reading {
+			readOn = background(readOn)
+		}
+		db.Server.Stop(t, "fast")
+		classified(t, readOn(), change.Transient, false)
+		db.Server.Start(t)
+		f.connect(db.URL)
+	}
+	lines(t, firstColumn(f.follow().drain()...), "0", "1")
+}
+
+func TestTextThatIsNotUTF8(t *testing.T) {
+	t.Parallel()
+	db := testbed.OwnPostgres(t)
+	db.Exec(t, `CREATE DATABASE raw ENCODING 'SQL_ASCII' TEMPLATE template0`)
+	db.URL = strings.Replace(db.URL, db.Name, "raw", 1)
+	f := setUpOn(t, db, toasted).choose("t").start().follow()
+	lines(t, f.check(), "warning: the database's encoding is SQL_ASCII, and text that is not UTF-8 will stop the pipeline")
+	f.exec(`INSERT INTO t VALUES (1, 0, E'\xff')`)
+	_, err := f.tryDrain()
+	fails(t, err, change.ErrHistoryLost, "not valid UTF-8")
+	_, err = f.tryLoad(f.tables[0], 1, *boundless())
+	fails(t, err, nil, "not valid UTF-8")
+	classified(t, err, change.Permanent, true)
+}
+
+func TestRefusedConnections(t *testing.T) {
+	const password = "hunter2"
+	f := setUp(t, "")
+	role, _ := f.db.Role(t, "")
+	for want, edit := range map[string]func(*url.URL){
+		"check the user and password": func(u *url.URL) { u.User = url.UserPassword(role, password) },
+		"check the database name":     func(u *url.URL) { u.Path = "/" + f.db.Name + "_missing" },
+		"check sslmode":               func(u *url.URL) { u.RawQuery = "sslmode=verify-full" },
+	} {
+		u, err := url.Parse(f.db.URL)
+		must(t, err)
+		edit(u)
+		f.connect(u.String())
+		_, err = f.Tables(f.ctx)
+		fails(t, err, nil, want)
+		classified(t, err, change.Permanent, false)
+		equal(t, strings.Contains(err.Error(), password) || strings.Contains(err.Error(), "\n"), false)
+	}
+}
+
+func TestBadConfig(t *testing.T) {
+	const good = "postgres://app:hunter2@db.invalid/shop"
+	for want, c := range map[string]postgres.Config{
+		"not PostgreSQL's": {URL: "mysql://app:hunter2@db.invalid/shop", Slot: "s", Publication: "p"},
+		"ambiguous":        {URL: "postgres://app:hunter2/x@db.invalid/shop", Slot: "s", Publication: "p"},
+		"URL is not valid": {URL: "postgres://app:hunter2@db.invalid:port/shop", Slot: "s", Publication: "p"},
+		"slot name":        {URL: good, Slot: "My-Slot", Publication: "p"},
+		"publication name": {URL: good, Slot: "s", Publication: strings.Repeat("p", 64)},
+	} {
+		_, err := postgres.New(c)
+		fails(t, err, nil, want)
+		equal(t, strings.Contains(err.Error(), "hunter2"), false)
+	}
+	name, err := postgres.Database(good)
+	must(t, err)
+	equal(t, name, "shop")
+}
+
+func TestParsePosition(t *testing.T) {
+	var src postgres.Source
+	p, err := src.ParsePosition("1/a")
+	must(t, err)
+	equal(t, p.Value, 1<<32|10)
+	equal(t, p.Text, "1/A")
+	for _, bad := range []string{"", "12", "1/2/3", "1/100000000", "1/2 "} {
+		_, err := src.ParsePosition(bad)
+		fails(t, err, nil, "write an LSN")
+	}
+}
