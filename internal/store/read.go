@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -20,13 +21,13 @@ func (s *Store) Pipelines(ctx context.Context) (pipelines []state.Pipeline, err 
 	return pipelines, err
 }
 
-// Load returns a pipeline with its objects and open jobs, as one save left them.
+// Load returns a pipeline with its objects and its open jobs, oldest first, as one save left them.
 func (s *Store) Load(ctx context.Context, pipeline string) (*state.State, error) {
 	st := new(state.State)
 	err := s.read(ctx, func(tx *txn) {
 		st.Pipeline = one[state.Pipeline](tx, `SELECT doc FROM pipelines WHERE name = $1`, pipeline)
 		st.Objects = all[*state.Object](tx, `SELECT doc FROM objects WHERE pipeline = $1`, pipeline)
-		st.Jobs = all[*state.Job](tx, `SELECT doc FROM jobs WHERE pipeline = $1 AND status IN ($2, $3) ORDER BY status, id`,
+		st.Jobs = all[*state.Job](tx, `SELECT doc FROM jobs WHERE pipeline = $1 AND status IN ($2, $3)`,
 			pipeline, state.Running, state.Waiting)
 	})
 	if err != nil {
@@ -34,6 +35,8 @@ func (s *Store) Load(ctx context.Context, pipeline string) (*state.State, error)
 	}
 	// The database's collation need not be Go's.
 	slices.SortFunc(st.Objects, func(a, b *state.Object) int { return strings.Compare(a.Name, b.Name) })
+	// Sorted here, so that the query uses the index on status and does not walk the whole history.
+	slices.SortFunc(st.Jobs, func(a, b *state.Job) int { return cmp.Compare(a.ID, b.ID) })
 	return st, nil
 }
 

@@ -55,6 +55,8 @@ func Create(ctx context.Context, dir string) (*Store, error) {
 func Open(ctx context.Context, dir string) (*Store, error) {
 	if _, err := os.Stat(filepath.Join(dir, fileName)); errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("state in %s: %w", dir, ErrNotFound)
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot open the state: %w; name a folder that you can read with --state", err)
 	}
 	return open(ctx, dir)
 }
