@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,7 +14,7 @@ import (
 // A chunk that scans or sorts more than its own rows gives the right answer, but makes a load quadratic.
 func TestChunksAreBoundedIndexScans(t *testing.T) {
 	db := testbed.Postgres(t)
-	db.Exec(t, `CREATE EXTENSION citext; CREATE TYPE level AS ENUM ('1'); CREATE DOMAIN grade AS level;
+	db.Exec(t, `CREATE EXTENSION citext; CREATE TYPE level AS ENUM ('1', '2'); CREATE DOMAIN grade AS level;
 		CREATE TABLE plain (a varchar(5) COLLATE "en-x-icu" PRIMARY KEY, n int);
 		CREATE TABLE composite (a grade, b char(3), c numeric(5,2), n int, PRIMARY KEY (a, b, c));
 		CREATE TABLE mixed (a citext, b int, n int, PRIMARY KEY (a, b));
@@ -34,8 +35,8 @@ func TestChunksAreBoundedIndexScans(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		key := each(k.table.Key, func(string) string { return "1" })
-		query := strings.TrimSuffix(strings.TrimPrefix(k.chunk(key, key, 100000), "COPY"), "TO STDOUT")
+		after, through := slices.Repeat([]string{"1"}, len(k.table.Key)), slices.Repeat([]string{"2"}, len(k.table.Key))
+		query := strings.TrimSuffix(strings.TrimPrefix(k.chunk(after, through, 100000), "COPY"), "TO STDOUT")
 		var rows [][]string
 		err = s.snapshot(t.Context(), k, func(conn *pgx.Conn) (err error) {
 			rows, err = printed(t.Context(), conn, "EXPLAIN "+query)
