@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"math"
 	"os"
 	"sync"
 	"time"
@@ -82,7 +83,7 @@ func (l load) left() (time.Duration, bool) {
 	if l.total == 0 || l.perSecond < 1 {
 		return 0, false
 	}
-	return time.Duration(float64(l.total-l.rows)/l.perSecond+1) * time.Second, true
+	return time.Duration(math.Ceil(float64(l.total-l.rows)/l.perSecond)) * time.Second, true
 }
 
 // meter remembers recent counts, to tell rates.
