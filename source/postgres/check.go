@@ -206,7 +206,7 @@ func (f *findings) table(v *survey, c *settings, p catalog.Pair) {
 	case v.Publication.Exists && !v.ownsPublication():
 		*f = append(*f, v.unpublished(p))
 	case !access.Owner:
-		f.add(fmt.Sprintf("Join the owner's role, or have an administrator make publication %s with publish_via_partition_root.", v.Publication.Name),
+		f.add(fmt.Sprintf("Give it the owner's rights, or have an administrator make publication %s with publish_via_partition_root.", v.Publication.Name),
 			ownSQL(p.Now, c.Role), "role %s must own %s to publish it", c.Role, id).Table = id
 	}
 }

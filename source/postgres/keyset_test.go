@@ -15,7 +15,7 @@ import (
 func TestChunksAreBoundedIndexScans(t *testing.T) {
 	db := testbed.Postgres(t)
 	db.Exec(t, `CREATE EXTENSION citext; CREATE TYPE level AS ENUM ('1', '2'); CREATE DOMAIN grade AS level;
-		CREATE TABLE plain (a varchar(5) COLLATE "en-x-icu" PRIMARY KEY, n int);
+		CREATE TABLE plain (a varchar(5) COLLATE "POSIX" PRIMARY KEY, n int);
 		CREATE TABLE composite (a grade, b char(3), c numeric(5,2), n int, PRIMARY KEY (a, b, c));
 		CREATE TABLE mixed (a citext, b int, n int, PRIMARY KEY (a, b));
 		CREATE TABLE parted (a int PRIMARY KEY, n int) PARTITION BY HASH (a);

@@ -13,11 +13,13 @@ import (
 func TestAnyKeyIsReadOnceInOrder(t *testing.T) {
 	f := setUp(t, `CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy'); CREATE DOMAIN feeling AS mood;
 		CREATE TYPE pair AS (a int, b text)`)
+	// Only a build with ICU is sure to have a collation whose order is not that of the bytes.
+	collation := f.query(`SELECT min(collname) FROM pg_collation WHERE collname IN ('en-x-icu', 'ucs_basic')`)[0]
 	for i, key := range [][2]string{
 		{"bigint", "g * 37 % 301 - 150"},
 		{"uuid", "md5(g::text)::uuid"},
 		{"text", `(ARRAY['', E'\\', '''', E'\t', E'\n', '"', 'é', '\N', '%s', '$1'])[g % 10 + 1] || repeat(' ', g / 10)`},
-		{`text COLLATE "en-x-icu"`, "chr(65 + g % 26 + g % 2 * 32) || g"},
+		{`text COLLATE "` + collation + `"`, "chr(65 + g % 26 + g % 2 * 32) || g"},
 		{"char(8)", "g"},
 		{"varchar(8)", "g"},
 		{"float4", "g / 10.0"},
@@ -36,6 +38,8 @@ func TestAnyKeyIsReadOnceInOrder(t *testing.T) {
 		{"int;citext;int", "g % 2, chr(65 + g % 5 + g % 3 / 2 * 32), g"},
 	} {
 		t.Run(key[0], func(t *testing.T) {
+			f := *f
+			f.t = t
 			var columns, names []string
 			for k, typ := range strings.Split(key[0], ";") {
 				columns, names = append(columns, fmt.Sprintf("k%d %s", k, typ)), append(names, fmt.Sprint("k", k))

@@ -1,6 +1,12 @@
 package postgres_test
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"net"
 	"net/url"
 	"os"
 	"os/exec"
@@ -122,6 +128,35 @@ func TestTextThatIsNotUTF8(t *testing.T) {
 	_, err = f.tryLoad(f.tables[0], 1, *boundless())
 	fails(t, err, nil, "not valid UTF-8")
 	classified(t, err, change.Permanent, true)
+}
+
+func TestTLS(t *testing.T) {
+	t.Parallel()
+	db := testbed.OwnPostgres(t)
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	must(t, err)
+	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	must(t, err)
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	must(t, err)
+	for name, block := range map[string]*pem.Block{"server.crt": {Type: "CERTIFICATE", Bytes: certificate}, "server.key": {Type: "PRIVATE KEY", Bytes: private}} {
+		must(t, os.WriteFile(filepath.Join(db.Server.DataDir, name), pem.EncodeToMemory(block), 0o600))
+	}
+	db.Exec(t, `ALTER SYSTEM SET ssl = on`)
+	db.Server.Stop(t, "fast")
+	db.Server.Start(t)
+
+	f := setUpOn(t, db, toasted)
+	f.connect(db.URL + "?sslmode=verify-full&sslrootcert=" + filepath.Join(db.Server.DataDir, "server.crt"))
+	f.choose("t").start().follow().drain()
+	// A deadline that passes must leave the encrypted stream usable.
+	for room, boundary := boundless(), true; boundary; {
+		boundary, err = f.log.Next(f.batches(room), room, time.Now().Add(10*time.Millisecond))
+		must(t, err)
+	}
+	f.exec(`INSERT INTO t VALUES (1, 0, repeat('x', 90000))`)
+	lines(t, show(f.drain()[0], f.load(f.tables[0])[0]), "c 1 0 x×90000", "r 1 0 x×90000")
 }
 
 func TestRefusedConnections(t *testing.T) {

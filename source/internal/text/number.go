@@ -140,6 +140,9 @@ func decimal(t change.Type) Parser {
 	}
 	width := t.Width()
 	return func(dst, s []byte) ([]byte, bool) {
+		if n, ok := plainDecimal(s, t.Precision, t.Scale); ok {
+			return appendUint(dst, uint64(n), width), true
+		}
 		w, negative, ok := scaled(s, t.Precision, t.Scale)
 		if negative {
 			w.negate()
@@ -150,6 +153,26 @@ func decimal(t change.Type) Parser {
 		}
 		return dst[:end], ok
 	}
+}
+
+// plainDecimal is the short way, for a narrow decimal with exactly its scale's digits, as servers print one.
+func plainDecimal(s []byte, precision, scale int) (n int64, ok bool) {
+	sign := int64(1)
+	if len(s) > 0 && s[0] == '-' {
+		sign, s = -1, s[1:]
+	}
+	point := len(s) - scale - 1
+	if precision > wordDigits || point < 1 || len(s)-1 > precision || s[point] != '.' {
+		return 0, false
+	}
+	for i, c := range s {
+		if c-'0' <= 9 {
+			n = n*10 + int64(c-'0')
+		} else if i != point {
+			return 0, false
+		}
+	}
+	return sign * n, true
 }
 
 func formatDecimal(dst, value []byte, scale int) []byte {
