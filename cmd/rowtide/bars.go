@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"os"
 	"strings"
 	"sync/atomic"
 
 	"github.com/dustin/go-humanize"
 	"github.com/mattn/go-runewidth"
+	"github.com/vbauerster/cupwriter"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
@@ -38,6 +40,21 @@ func (b *bar) text(decor.Statistics) string {
 	return caption
 }
 
+// console is mpb's own writer, except that each frame starts at the left edge. The echo of Ctrl-C moves the cursor,
+// which would leave the start of the last frame on the screen.
+func console(terminal *os.File) mpb.ContainerOption {
+	w := cupwriter.New(fromLeftEdge{terminal}, false)
+	w.SetTermFd(int(terminal.Fd()))
+	return mpb.WithConsoleWriter(w)
+}
+
+type fromLeftEdge struct{ io.Writer }
+
+func (w fromLeftEdge) Write(frame []byte) (int, error) {
+	n, err := w.Writer.Write(append([]byte{'\r'}, frame...))
+	return max(n-1, 0), err
+}
+
 func newBars(w io.Writer, options ...mpb.ContainerOption) *bars {
 	b := &bars{out: w, progress: mpb.New(append(options, mpb.WithOutput(w))...), summary: new(bar), loads: map[string]*bar{}}
 	b.summary.caption.Store("starting")
@@ -60,7 +77,7 @@ func (b *bars) show(g glance) {
 		one := b.loads[l.name]
 		if one == nil {
 			one = new(bar)
-			name := runewidth.Truncate(report.Printable(l.name), nameWidth, "…")
+			name := runewidth.Truncate(report.Printable(l.name), nameWidth, "…") + " "
 			var err error
 			// With no total at first, a bar does not finish by itself when the estimate proves low.
 			if one.Bar, err = b.progress.Add(0, mpb.BarStyle().Build(),

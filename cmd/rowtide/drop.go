@@ -22,7 +22,8 @@ func (a *app) dropCommand() *cobra.Command {
 			}
 			defer cfg.Close()
 			if !yes {
-				what := fmt.Sprintf("removes the slot and publication of pipeline %q from %s, and its state from %s", cfg.Name, cfg.SourceLabel, cfg.State)
+				what := fmt.Sprintf("removes the slot and publication that rowtide made for pipeline %q from %s, and its state from %s",
+					cfg.Name, cfg.SourceLabel, cfg.State)
 				if !a.interactive {
 					return usagef("drop %s; confirm with --yes", what)
 				}

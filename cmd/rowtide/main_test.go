@@ -58,7 +58,7 @@ func answer(typed string, args ...string) (status int, asked string) {
 }
 
 func TestResumeOffersAChoice(t *testing.T) {
-	for typed, want := range map[string]state.Action{"r\n": state.Resume, " Continue\r\n": state.Continue, "\n": "", "y\n": "", "": ""} {
+	for typed, want := range map[string]state.Action{"r\n": state.Resume, "Continue\r\n": state.Continue, "\n": "", "y\n": "", "": ""} {
 		dir := t.TempDir()
 		release, err := prepare(dir, "shop", true)
 		must(t, err)

@@ -26,12 +26,13 @@ const (
 func showProgress(w io.Writer, dir, name string) (log *slog.Logger, stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var polling sync.WaitGroup
-	if !isTerminal(w) || os.Getenv("TERM") == "dumb" {
+	terminal, ok := w.(*os.File)
+	if !ok || !canDraw(terminal) {
 		log = newLogger(w)
 		polling.Go(func() { poll(ctx, dir, name, logInterval, func(g glance) { log.Info("progress", g.attributes()...) }) })
 		return log, func() { cancel(); polling.Wait() }
 	}
-	b := newBars(w)
+	b := newBars(w, console(terminal))
 	polling.Go(func() { poll(ctx, dir, name, barInterval, b.show) })
 	return newLogger(b), func() { cancel(); polling.Wait(); b.close() }
 }

@@ -90,7 +90,7 @@ func (s screen) Write(frame []byte) (int, error) {
 
 func TestBarsComeAndGo(t *testing.T) {
 	frames := make(screen, 1)
-	b := newBars(frames, mpb.WithAutoRefresh(), mpb.WithRefreshRate(time.Millisecond))
+	b := newBars(fromLeftEdge{frames}, mpb.WithAutoRefresh(), mpb.WithRefreshRate(time.Millisecond))
 	defer b.close()
 	await := func(text string) string {
 		for {
@@ -101,7 +101,7 @@ func TestBarsComeAndGo(t *testing.T) {
 	}
 	var m meter
 	b.show(m.look(loading("public.\x1b[2J", 50_000), evening))
-	if frame := await("=>-"); !strings.Contains(frame, `public.\x1b[2J`) || !strings.Contains(frame, "50%  50,000 rows") {
+	if frame := await("=>-"); frame[0] != '\r' || !strings.Contains(frame, `public.\x1b[2J`) || !strings.Contains(frame, "50%  50,000 rows") {
 		t.Errorf("got the frame %q", frame)
 	}
 	b.show(m.look(&state.State{Pipeline: state.Pipeline{Name: "shop", Paused: true}}, evening))

@@ -18,6 +18,12 @@ func isTerminal(stream any) bool {
 	return ok && term.IsTerminal(int(f.Fd()))
 }
 
+// canDraw is false also for a terminal with no size, such as a container's that nobody is attached to.
+func canDraw(f *os.File) bool {
+	width, height, err := term.GetSize(int(f.Fd()))
+	return err == nil && width > 0 && height > 0 && os.Getenv("TERM") != "dumb"
+}
+
 // prompt asks one question and returns the answer in lower case. The end of input is the empty answer.
 func (a *app) prompt(question string) string {
 	fmt.Fprint(a.stderr, report.Lines(question, ""), " ")

@@ -273,6 +273,8 @@ func TestMistakesAreExplained(t *testing.T) {
 		{"tables:\n- {name: a, mode: append, sweep: true}", "never swept"},
 		{"tables:\n- name: a\n  types: {x: Decimal(12, 2)}", "a value with a comma needs quotes"},
 		{"tables:\n\t- a", ":3: not valid YAML (found character that cannot start any token): YAML is indented with spaces"},
+		{"name:\u00a0shop\nhistory: 1", "this line has a no-break space"},
+		{"```", "this line is Markdown"},
 		{"quota: {rows: ${N}, per: 1h}", "a value with ${NAME} or ? needs quotes"},
 		{"sink:clickhouse://u:" + secret + "@h/db\nname: x", "a colon, a space"},
 		{"name: gr\xf6\xdfe", "save the file as plain text in UTF-8"},

@@ -113,11 +113,12 @@ var slips = []struct {
 	line *regexp.Regexp
 	fix  string
 }{
+	{regexp.MustCompile("^ *```"), "this line is Markdown: remove it, and the one that closes it"},
+	{regexp.MustCompile(`^[^#"']*\x{00A0}`), "this line has a no-break space: type an ordinary one"},
 	{regexp.MustCompile(`^[ -]*\t[ \t]*[^\s#]`), "YAML is indented with spaces, and this line has a tab"},
 	{regexp.MustCompile(`^[^#"']*(^\s*-\s|:\s|[\[,])\s*([!@]|\*([^\w]|$|\w*[.*?]))`), needsQuotes},
 	{regexp.MustCompile(`^[^#"']*[\[{][^#"']*(\$\{|\?)`), "inside [ ] or { }, a value with ${NAME} or ? needs quotes"},
 	{regexp.MustCompile(`^\s*[a-z_]+(:[^\s]|\s*=)`), "write a key, a colon, a space and then the value"},
-	{regexp.MustCompile(`^[ -]*\x{00A0}`), "this line is indented with no-break spaces: type ordinary ones"},
 }
 
 func syntaxError(err error, lines []string) error {

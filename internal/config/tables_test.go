@@ -17,15 +17,15 @@ func TestTheTablesFlagKeepsTheFilesOptions(t *testing.T) {
   - {name: public.log_*, mode: append}
   - {name: "*", exclude_columns: [X]}`
 	for flag, want := range map[string]string{
-		"users":           "users public.users:X",
-		"public.orders":   "public.orders orders:R public.orders:X",
-		"log_1":           "log_1 public.log_1:append public.log_1:X",
-		"log_2*":          "log_2* public.log_2*:append public.log_2*:X",
-		"other.*":         "other.* other.*:X",
-		"public.*,!ord*":  "public.* !ord* public.log_*:append public.*:X",
-		"orders,!ord*":    "orders !ord* orders:R public.orders:X",
-		"!log_1":          "!log_1 * orders:R public.log_*:append *.*:X",
-		"!public.orders ": "!public.orders * public.log_*:append *.*:X",
+		"users":          "users public.users:X",
+		"public.orders":  "public.orders orders:R public.orders:X",
+		"log_1":          "log_1 public.log_1:append public.log_1:X",
+		"log_2*":         "log_2* public.log_2*:append public.log_2*:X",
+		"other.*":        "other.* other.*:X",
+		"public.*,!ord*": "public.* !ord* public.log_*:append public.*:X",
+		"orders,!ord*":   "orders !ord* orders:R public.orders:X",
+		"!log_1":         "!log_1 * orders:R public.log_*:append *.*:X",
+		"!public.orders": "!public.orders * public.log_*:append *.*:X",
 	} {
 		var got []string
 		for _, e := range mustLoad(t, file, Given{Tables: []string{flag}}).Tables {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -106,7 +107,7 @@ func TestMigrationKeepsTheRecords(t *testing.T) {
 	released := migrations
 	t.Cleanup(func() { migrations = released })
 
-	migrations = append(released[:len(released):len(released)], `CREATE TABLE later (x TEXT); not SQL`)
+	migrations = slices.Concat(released, []string{`CREATE TABLE later (x TEXT); not SQL`})
 	_, err := Open(t.Context(), dir)
 	wantError(t, err, "cannot open the state")
 

@@ -14,7 +14,9 @@ type txn struct {
 	err error
 }
 
-func (s *Store) write(ctx context.Context, steps func(*txn)) error { return s.transact(ctx, nil, steps) }
+func (s *Store) write(ctx context.Context, steps func(*txn)) error {
+	return s.transact(ctx, nil, steps)
+}
 
 func (s *Store) read(ctx context.Context, steps func(*txn)) error {
 	return s.transact(ctx, &sql.TxOptions{ReadOnly: true}, steps)

@@ -7,7 +7,7 @@ func TestNearest(t *testing.T) {
 	for word, want := range map[string]string{
 		"source":         "source",
 		"SINK":           "sink",
-		"soruce":         "source",
+		"suorce":         "source",
 		"snik":           "sink",
 		"shedules":       "schedule",
 		"excludeColumns": "exclude_columns",
