@@ -1,0 +1,464 @@
+package rules
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/source"
+)
+
+// world is a model of a source, a sink, a store and the tasks between them, on a virtual clock. It checks the
+// invariants at every save.
+type world struct {
+	fatalf func(format string, args ...any)
+	now    time.Time
+	skew   time.Duration
+	set    Settings
+	tables map[string]*table
+	log    []*txn
+	end    uint64
+	// faults are named by their kind, and for one table as "kind table".
+	faults   map[string]bool
+	retained int64
+
+	core     *Core // nil while no process runs
+	pass     *logPass
+	saved    []byte
+	history  map[int64]*state.Job
+	requests []state.Request
+	exits    []error
+}
+
+type table struct {
+	Wanted
+	rows, read int64
+	shape      int
+	// written is how many rows are durable under each floor, and covered the floor of the last whole load.
+	written map[lsn.Version]map[int64]bool
+	covered uint64
+}
+
+type txn struct {
+	lsn.Offset
+	table  string
+	rows   int64
+	loaded bool
+}
+
+type logPass struct {
+	task     Task
+	at, goal uint64
+	flushed  bool
+	failed   map[string]bool
+}
+
+const chunkRows = 50
+
+var (
+	errLimit   = &change.Error{Class: change.RateLimit, Err: errors.New("too many connections")}
+	errOutage  = &change.Error{Class: change.Transient, Err: errors.New("the sink is down")}
+	errRefused = change.TableErrorf("the sink refuses the rows")
+	errLost    = fmt.Errorf("%w: the slot is gone", change.ErrHistoryLost)
+	errChanged = change.TableErrorf("%w: a column was added", change.ErrTableChanged)
+)
+
+func newWorld(fatalf func(string, ...any)) *world {
+	return &world{
+		fatalf: fatalf, now: time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC), set: Settings{Retries: 5, RetryInterval: time.Hour},
+		tables: map[string]*table{}, faults: map[string]bool{}, saved: []byte("{}"), history: map[int64]*state.Job{},
+	}
+}
+
+func (w *world) addTable(name string, rows int64) *table {
+	w.tables[name] = &table{Wanted: Wanted{Name: name, Settings: "plain"}, rows: rows, written: map[lsn.Version]map[int64]bool{}}
+	return w.tables[name]
+}
+
+// mark moves the log on, as every commit does.
+func (w *world) mark() lsn.Offset {
+	w.end += 10
+	return w.offset(w.end)
+}
+
+func (w *world) offset(value uint64) lsn.Offset {
+	return lsn.Offset{Position: lsn.Position{Value: value, Text: strconv.FormatUint(value, 10)}, Time: w.now.Add(w.skew)}
+}
+
+func (w *world) write(name string, rows int64) {
+	w.log = append(w.log, &txn{Offset: w.mark(), table: name, rows: rows})
+}
+
+func (w *world) faulty(kind, name string) bool { return w.faults[kind] || w.faults[kind+" "+name] }
+
+func (w *world) load() *state.State {
+	st := new(state.State)
+	if err := json.Unmarshal(w.saved, st); err != nil {
+		w.fatalf("loading the state: %v", err)
+	}
+	return st
+}
+
+// start begins a process from what was saved, and nothing else.
+func (w *world) start(once bool) {
+	set := w.set
+	if set.Once = once; once {
+		set.Next = nil
+	}
+	w.core, w.pass = New(w.load(), set, w.now), nil
+	w.takeRequests()
+}
+
+func (w *world) takeRequests() {
+	w.apply(func(c *Core) {
+		for _, r := range w.requests {
+			c.Request(r)
+		}
+	})
+	w.requests = nil
+}
+
+func (w *world) stop(status state.Status, reason string) {
+	w.apply(func(c *Core) { c.Stop(status, reason) })
+	w.exits, w.core = append(w.exits, w.core.Result()), nil
+}
+
+func (w *world) apply(event func(*Core)) {
+	c := w.core
+	c.At(w.now)
+	event(c)
+	c.Settle()
+	w.check()
+	for _, j := range c.Jobs {
+		if j.ID != 0 {
+			w.history[j.ID] = j
+		}
+	}
+	c.Saved()
+	saved := *c.State
+	saved.Jobs = slices.DeleteFunc(slices.Clone(c.Jobs), func(j *state.Job) bool { return j.ID == 0 })
+	var err error
+	if w.saved, err = json.Marshal(saved); err != nil {
+		w.fatalf("saving the state: %v", err)
+	}
+}
+
+// settle lets the tasks work until they have nothing to do without time passing.
+func (w *world) settle() {
+	if w.core == nil {
+		return
+	}
+	w.apply(func(*Core) {})
+	watched := false
+	for steps := 0; !w.core.Over(); steps++ {
+		if steps > 10_000 {
+			w.fatalf("the tasks never come to rest: %v", w.core.Tasks())
+		}
+		if !slices.ContainsFunc(w.core.Tasks(), func(t Task) bool {
+			if t.Kind == Watch {
+				if watched && w.core.capture.observed {
+					return false
+				}
+				watched = true
+			}
+			return w.step(t)
+		}) {
+			return
+		}
+	}
+	w.stop(state.Canceled, "stopped by a signal")
+}
+
+func (w *world) advance(d time.Duration) {
+	for end := w.now.Add(d); w.now.Before(end); w.settle() {
+		// Seconds matter only for windows and backoffs.
+		step := time.Second
+		if w.core == nil || !w.core.Continuous() && end.Sub(w.now) >= time.Minute && w.now.Second() == 0 {
+			step = min(time.Minute, end.Sub(w.now))
+		}
+		w.now = w.now.Add(step)
+	}
+}
+
+// step lets a task report one event, and returns false if it has none.
+func (w *world) step(t Task) bool {
+	switch t.Kind {
+	case Watch:
+		w.watch(t)
+	case Prepare:
+		w.prepare()
+	case Release:
+		gone := !w.faults["borrowed"]
+		if w.faults["lost"] = gone; gone {
+			w.retained = 0
+		}
+		w.apply(func(c *Core) { c.Released(gone, nil) })
+	case Attach:
+		w.attach()
+	case Fence:
+		if w.faults["fence"] {
+			w.apply(func(c *Core) { c.Waiting(t, "a fence, which is blocked by transaction 7") })
+			return false
+		}
+		floor := w.mark()
+		w.apply(func(c *Core) {
+			c.Waiting(t, "")
+			for _, ticket := range c.Awaiting(state.Fencing) {
+				c.Fenced(ticket, floor)
+			}
+		})
+	case Load:
+		return w.loadChunk(t)
+	case Follow:
+		return w.follow(t)
+	}
+	return true
+}
+
+func (w *world) watch(t Task) {
+	var err error
+	if w.faults["lost"] {
+		err = errLost
+	} else if w.faults["limit"] {
+		err = errLimit
+	}
+	w.apply(func(c *Core) {
+		c.Observed(t, source.Status{End: w.offset(w.end), Retained: w.retained}, w.now, err)
+		if c.Reading() {
+			w.inspect()
+		}
+	})
+}
+
+func (w *world) inspect() {
+	for _, o := range w.core.Following() {
+		switch {
+		case w.reshaped(o):
+			w.core.Drifted(o.Table, source.Drift{Verdict: source.Reshaped, Reason: "a column was added"})
+		case w.faults["stale "+o.Name]:
+			delete(w.faults, "stale "+o.Name)
+			w.core.Drifted(o.Table, source.Drift{Verdict: source.Stale, Reason: "an enum label was renamed", Fingerprint: o.Table.Fingerprint})
+		}
+	}
+}
+
+func (w *world) reshaped(o state.Object) bool {
+	return o.Table != nil && o.Table.Fingerprint != strconv.Itoa(w.tables[o.Name].shape)
+}
+
+func (w *world) prepare() {
+	var wanted []Wanted
+	for _, name := range slices.Sorted(maps.Keys(w.tables)) {
+		wanted = append(wanted, w.tables[name].Wanted)
+	}
+	w.apply(func(c *Core) {
+		switch start := c.NeedsStart(); {
+		case w.faults["limit"]:
+			c.NotPrepared(errLimit)
+		case w.faults["down"]:
+			c.NotPrepared(errOutage)
+		case start:
+			at := w.mark()
+			at.Epoch = c.Checkpoint.Epoch + 1
+			delete(w.faults, "lost")
+			c.Prepared(wanted, nil)
+			c.Started(at, nil)
+		default:
+			c.Prepared(wanted, nil)
+		}
+	})
+}
+
+func (w *world) attach() {
+	from := w.mark().Value
+	w.apply(func(c *Core) {
+		for _, ticket := range c.Awaiting(state.Attaching) {
+			o, _ := c.Loading(ticket)
+			a := Attachment{From: from, Reshaped: w.reshaped(o)}
+			a.Table = &change.Table{Schema: "s", Name: ticket.Object[len("s."):], Fingerprint: strconv.Itoa(w.tables[ticket.Object].shape)}
+			a.Options.Sweep = w.tables[ticket.Object].Settings != "append"
+			switch {
+			case w.faults["limit"]:
+				c.Setback(ticket, errLimit)
+			case w.faults["down"]:
+				c.Setback(ticket, errOutage)
+			case a.Reshaped && !o.Load.Asked:
+				c.Setback(ticket, errChanged)
+			default:
+				c.Attached(ticket, a)
+			}
+		}
+	})
+}
+
+func (w *world) sinkFault(name string) error {
+	switch {
+	case w.faults["down"]:
+		return errOutage
+	case w.faults["refuse "+name]:
+		return errRefused
+	}
+	return nil
+}
+
+func (w *world) loadChunk(t Task) bool {
+	if w.faulty("stall", t.Object) {
+		return false
+	}
+	w.apply(func(c *Core) {
+		o, _ := c.Loading(t)
+		tab, version := w.tables[o.Name], lsn.LoadVersion(o.Load.Floor.Position, o.Loads)
+		room, limit := c.Allowance(o.Name)
+		switch {
+		case w.reshaped(o):
+			c.Setback(t, errChanged)
+		case w.faulty("limit", o.Name):
+			c.Setback(t, errLimit)
+		case o.Load.Stage == state.Splitting:
+			c.Split(t, []source.Range{{Through: strconv.FormatInt(tab.rows, 10)}}, tab.rows)
+		case len(o.Load.Ranges) == 0:
+			if n := int64(len(tab.written[version])); n != tab.rows {
+				w.fatalf("the load of %s ends with %d of %d rows at its floor", o.Name, n, tab.rows)
+			}
+			tab.covered = o.Load.Floor.Value
+			c.Loaded(t, version)
+		case limit != nil:
+			c.Setback(t, limit)
+		default:
+			w.readChunk(t, o.Load.Ranges[0], room, version)
+		}
+	})
+	return true
+}
+
+func (w *world) readChunk(t Task, r source.Range, room change.Room, version lsn.Version) {
+	tab := w.tables[t.Object]
+	after, _ := strconv.ParseInt(r.After, 10, 64) // empty is 0
+	n := min(chunkRows, room.Rows, tab.rows-after)
+	tab.read += n
+	w.core.ChargeLoad(t.Object, n, n)
+	if err := w.sinkFault(t.Object); err != nil {
+		var readErr error
+		if w.faults["crowded "+t.Object] {
+			readErr = errLimit
+		}
+		w.core.Refused(t, n, err, readErr)
+		return
+	}
+	if tab.written[version] == nil {
+		tab.written[version] = map[int64]bool{}
+	}
+	for key := range n {
+		tab.written[version][after+key] = true
+	}
+	r.After = strconv.FormatInt(after+n, 10)
+	w.core.Chunk(t, r, after+n == tab.rows, state.Counts{Ingested: n, Loaded: n})
+}
+
+// follow flushes one transaction, or else the log's end.
+func (w *world) follow(t Task) bool {
+	c := w.core
+	if w.pass == nil || w.pass.task != t {
+		w.pass = &logPass{task: t, at: c.Checkpoint.Value, goal: 1 << 62, failed: map[string]bool{}}
+		if c.BeginPass(t); !c.Continuous() {
+			mark := w.mark()
+			w.pass.goal = mark.Value
+			c.Reaching(mark)
+		}
+	}
+	p := w.pass
+	end := func(err error) bool {
+		w.apply(func(c *Core) { c.LogEnded(t, err) })
+		return true
+	}
+	switch {
+	case w.faults["lost"]:
+		return end(errLost)
+	case w.faults["limit"]:
+		return end(errLimit)
+	case w.faults["stall log"], p.flushed && p.at == w.end && c.Continuous():
+		return false
+	case p.at >= p.goal:
+		w.apply(func(*Core) { w.inspect() })
+		return end(nil)
+	}
+
+	f := Flush{Checkpoint: c.stamp(w.offset(min(w.end, p.goal))), Pace: "the sink"}
+	if i := slices.IndexFunc(w.log, func(x *txn) bool { return x.Value > p.at && x.Value <= p.goal }); i >= 0 {
+		x := w.log[i]
+		f.Checkpoint = c.stamp(x.Offset)
+		if o := c.Find(x.table); o != nil && o.Attached && x.Value >= o.From && !p.failed[x.table] {
+			c.ChargeLog(x.table, x.rows, x.rows, x.Time)
+			if w.faults["down"] {
+				return end(errOutage)
+			}
+			f.LastEvent, f.Objects = f.Checkpoint, []Flushed{w.deliver(x, o)}
+		}
+	}
+	p.at, p.flushed = f.Checkpoint.Value, true
+	w.apply(func(c *Core) { c.Flushed(t, f) })
+	if limit := c.LogLimit(); limit != nil {
+		return end(limit)
+	}
+	return true
+}
+
+func (w *world) deliver(x *txn, o *state.Object) Flushed {
+	part := Flushed{Table: o.Table, Counts: state.Counts{Ingested: x.rows}, Err: w.sinkFault(x.table), ErrAt: x.Value - 1}
+	if w.reshaped(*o) {
+		part.Err = errChanged
+	}
+	if w.pass.failed[x.table] = part.Err != nil; part.Err == nil {
+		late := w.now.Add(w.core.Skew).Sub(x.Time)
+		part.Loaded, x.loaded = x.rows, true
+		part.Latency = state.Latency{Rows: x.rows, Min: late, Max: late, Sum: float64(late) * float64(x.rows)}
+	}
+	return part
+}
+
+// check fails if any offset has passed data that is not loaded, or a record is malformed.
+func (w *world) check() {
+	c := w.core
+	if c.Offset.Compare(c.LastEvent.Position) > 0 || c.LastEvent.Compare(c.Checkpoint.Position) > 0 {
+		w.fatalf("offset %v, last event %v and checkpoint %v are out of order", c.Offset, c.LastEvent, c.Checkpoint)
+	}
+	for _, x := range w.log {
+		o, tab := c.Find(x.table), w.tables[x.table]
+		if o == nil || tab == nil || x.loaded || x.Value < tab.covered {
+			continue
+		}
+		switch {
+		case x.Value <= c.Checkpoint.Value && (o.Whole || o.Attached && x.Value >= o.From):
+			w.fatalf("the checkpoint %d has passed %s's transaction at %d, which is not loaded", c.Checkpoint.Value, x.table, x.Value)
+		case x.Value <= o.Offset.Value && o.Whole:
+			w.fatalf("the offset %d of %s has passed its transaction at %d, which is not loaded", o.Offset.Value, x.table, x.Value)
+		case x.Time.Before(c.CompleteThrough) && tab.covered > 0:
+			w.fatalf("complete through %v, but %s's transaction of %v is not loaded", c.CompleteThrough, x.table, x.Time)
+		}
+	}
+	open := 0
+	for _, j := range c.Jobs {
+		if j.Open() {
+			open++
+			continue
+		}
+		if j.Status != state.Completed && j.Reason == "" {
+			w.fatalf("job %d is %s with no reason", j.ID, j.Status)
+		}
+		for _, e := range j.Objects {
+			if e.Loading || e.Status == state.Running || e.Status == state.Queued || e.Status != state.Completed && e.Reason == "" {
+				w.fatalf("job %d is finished, with the object %+v", j.ID, *e)
+			}
+		}
+	}
+	if running := slices.DeleteFunc(slices.Clone(c.Jobs), func(j *state.Job) bool { return j.Status != state.Running }); !c.Continuous() && len(running) > 1 {
+		w.fatalf("%d of %d open jobs run at once on a schedule", len(running), open)
+	}
+}
