@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/engine/internal/rules"
@@ -120,19 +119,9 @@ func (p *pipeline) fence(ctx context.Context, t rules.Task) {
 	)
 	p.consult(func(c *rules.Core) { tickets = c.Awaiting(state.Fencing) })
 	err := p.retry(ctx, t, func() (err error) {
-		noted := ""
-		floor, err = p.Source.Fence(ctx, func(blocker string) {
-			if noted == "" {
-				p.Logger.Info("the load waits for a transaction to end", "transaction", blocker)
-			}
-			if noted != blocker {
-				p.waiting(t, fmt.Sprint("a fence, which is blocked by ", blocker))
-			}
-			noted = blocker
-		})
-		if noted != "" {
-			p.waiting(t, "")
-		}
+		blocked := p.blocked(t, "a fence")
+		defer blocked("")
+		floor, err = p.Source.Fence(ctx, blocked)
 		return err
 	})
 	p.report(ctx, err, func(c *rules.Core) {

@@ -12,6 +12,7 @@ import (
 	"github.com/rowtide/rowtide/internal/store"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/sink"
+	"github.com/rowtide/rowtide/source"
 )
 
 // Findings is the result of a check. As an error, it is why a pipeline would not start.
@@ -59,21 +60,18 @@ func describe(p change.Problem) string {
 // Check lists every problem of the configuration, the source and the sink, and changes nothing. A server that
 // cannot be reached is one such problem. Without cfg.Sink, it checks the rest.
 func Check(ctx context.Context, cfg Config) (*Findings, error) {
-	st := new(state.State)
+	st, renewing := new(state.State), false
 	db, err := store.Open(ctx, cfg.State)
 	if err == nil {
 		defer db.Close()
-		var saved *state.State
-		if saved, err = db.Load(ctx, cfg.Name); err == nil {
-			st = saved
-		}
+		st, renewing, err = savedState(ctx, db, cfg.Name)
 	}
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return nil, err
 	}
 
 	s, sourceErr, sinkErr := takeSurvey(ctx, cfg, st)
-	if sourceErr == nil && !st.Checkpoint.IsZero() && !st.Renew && st.Guard == "" {
+	if sourceErr = cmp.Or(sourceErr, s.lost); sourceErr == nil && !st.Checkpoint.IsZero() {
 		// A running pipeline acknowledges meanwhile, so the checkpoint is read again.
 		_, sourceErr = cfg.Source.Status(ctx, st.Memo, func() lsn.Position {
 			if latest, err := db.Load(ctx, cfg.Name); err == nil {
@@ -82,9 +80,12 @@ func Check(ctx context.Context, cfg Config) (*Findings, error) {
 			return st.Checkpoint.Position
 		})
 	}
-	if errors.Is(sourceErr, change.ErrHistoryLost) {
+	switch lost := errors.Is(sourceErr, change.ErrHistoryLost); {
+	case lost && renewing:
+		s.Source = append(s.Source, change.Problem{Warning: true, Message: sourceErr.Error() + ", so the next run reloads every table"})
+	case lost:
 		s.Source = append(s.Source, change.Problem{Message: sourceErr.Error(), Fix: "run `rowtide resync`, which reloads every table"})
-	} else if sourceErr != nil {
+	case sourceErr != nil:
 		s.Source = append(s.Source, change.Problem{Message: sourceErr.Error()})
 	}
 	if sinkErr != nil {
@@ -93,11 +94,28 @@ func Check(ctx context.Context, cfg Config) (*Findings, error) {
 	return &s.Findings, ctx.Err()
 }
 
+// savedState returns a pipeline's state, which is empty if it has none, and whether a reload of everything is due.
+func savedState(ctx context.Context, db *store.Store, name string) (st *state.State, renewing bool, err error) {
+	requests, err := db.Requests(ctx, name)
+	if err == nil {
+		st, err = db.Load(ctx, name)
+	}
+	if err != nil {
+		st = new(state.State)
+	}
+	return st, st.Renew || slices.ContainsFunc(requests, func(r state.Request) bool {
+		return r.Action == state.Resync && len(r.Objects) == 0 || r.Action == state.Resume
+	}), err
+}
+
 // survey is the chosen tables as they are now, with all that is wrong.
 type survey struct {
 	Findings
 	owner   string
+	found   []source.Found
 	choices []choice
+	// lost is no obstacle here: a resync may be under way, and otherwise the log's own checks stop the pipeline.
+	lost error
 }
 
 // takeSurvey goes on past a side that fails, so that one check shows the problems of both.
@@ -116,13 +134,14 @@ func (s *survey) askSource(ctx context.Context, cfg Config, st *state.State) err
 		return err
 	}
 	s.owner = cmp.Or(s.owner, cfg.Name+" from "+identity)
-	found, err := cfg.Source.Tables(ctx)
-	if err != nil {
+	if s.found, err = cfg.Source.Tables(ctx); err != nil {
 		return err
 	}
-	s.choose(cfg, found, st)
+	s.choose(cfg, st)
 	problems, err := cfg.Source.Check(ctx, st.Memo, shapes(s.fit()))
-	s.Source = append(s.Source, problems...)
+	if s.Source = append(s.Source, problems...); errors.Is(err, change.ErrHistoryLost) {
+		s.lost, err = err, nil
+	}
 	return err
 }
 

@@ -130,7 +130,7 @@ func (p *pass) readSegments(ctx context.Context) error {
 		if len(p.free) == 0 && s.room.Memory <= 0 {
 			pace = paceSink
 		}
-		r.meter.charge(s)
+		_ = r.meter.charge(s) // a limit counts only once the transaction ends
 		r.meter.restart()
 		rows := p.throttle.helping - s.room.Rows
 		s.Flush = rules.Flush{Checkpoint: p.log.Checkpoint(), LastEvent: r.lastEvent, Pace: pace}
@@ -144,7 +144,7 @@ func (p *pass) readSegments(ctx context.Context) error {
 			return end
 		}
 		pace = paceSource
-		if wait := p.throttle.pay(rows); wait > 0 {
+		if wait := p.throttle.payLog(rows); wait > 0 {
 			pace = paceThrottle
 			if err := p.sleep(ctx, wait); err != nil {
 				return err

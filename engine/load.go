@@ -135,7 +135,7 @@ func (l *loader) chunk(ctx context.Context, r source.Range) (rest source.Range, 
 	if err := l.apply(func(c *rules.Core) { c.Chunk(l.ticket, rest, done, counts) }); err != nil {
 		return rest, l.fault(&l.readErr, err, 0)
 	}
-	if wait := l.throttle.pay(rows); wait > 0 {
+	if wait := l.throttle.payLoad(rows); wait > 0 {
 		_ = l.sleep(ctx, wait) // the next read gives way to the same stop
 	}
 	return rest, !done

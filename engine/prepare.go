@@ -19,16 +19,16 @@ func (p *pipeline) prepare(ctx context.Context, t rules.Task) {
 	var err error
 	if p.snapshot().Checkpoint.IsZero() {
 		// Someone is watching a first start, and wants to hear of a wrong address at once.
-		err = p.prepareOnce(ctx)
+		err = p.prepareOnce(ctx, t)
 	} else {
-		err = p.retry(ctx, t, func() error { return p.prepareOnce(ctx) })
+		err = p.retry(ctx, t, func() error { return p.prepareOnce(ctx, t) })
 	}
 	if err != nil {
 		p.report(ctx, err, func(c *rules.Core) { c.NotPrepared(err) })
 	}
 }
 
-func (p *pipeline) prepareOnce(ctx context.Context) error {
+func (p *pipeline) prepareOnce(ctx context.Context, ticket rules.Task) error {
 	st := p.snapshot()
 	s, sourceErr, sinkErr := takeSurvey(ctx, p.Config, st)
 	if err := cmp.Or(sourceErr, sinkErr); err != nil {
@@ -54,7 +54,7 @@ func (p *pipeline) prepareOnce(ctx context.Context) error {
 		p.journal.warn(findings)
 	})
 	if start {
-		at, attached, err := p.start(ctx, s, st)
+		at, attached, err := p.start(ctx, ticket, s, st)
 		if err != nil {
 			return err
 		}
@@ -65,7 +65,14 @@ func (p *pipeline) prepareOnce(ctx context.Context) error {
 	}
 
 	for _, o := range st.Objects {
-		if !chosen[o.Name] && o.Table != nil {
+		if chosen[o.Name] {
+			continue
+		}
+		// The start of capture took in the table, even if it was never attached.
+		if i := slices.IndexFunc(s.found, func(f source.Found) bool { return f.Table.ID() == o.Name }); i >= 0 {
+			o.Table = cmp.Or(o.Table, s.found[i].Table)
+		}
+		if o.Table != nil {
 			if err := p.Source.Exclude(ctx, st.Memo, o.Table); err != nil {
 				return err
 			}
@@ -91,9 +98,11 @@ func (s *survey) stops(st *state.State) bool {
 }
 
 // start begins a new epoch. The sink comes first, so that its refusal leaves nothing behind in the source.
-func (p *pipeline) start(ctx context.Context, s *survey, st *state.State) (at lsn.Offset, attached []rules.Attachment, err error) {
+func (p *pipeline) start(ctx context.Context, ticket rules.Task, s *survey, st *state.State) (at lsn.Offset, attached []rules.Attachment, err error) {
 	obstacles, tables := s.obstacles(), s.fit()
 	setup := source.Setup{Memo: st.Memo, Renew: st.Renew}
+	setup.Waiting = p.blocked(ticket, "the start of the log")
+	defer setup.Waiting("")
 	setup.Save = func(memo string) error {
 		setup.Memo = memo
 		return p.apply(func(c *rules.Core) { c.Memo, c.Owner = memo, s.owner })

@@ -46,7 +46,7 @@ func (p *pipeline) persist(ctx context.Context, t rules.Task, op func(recovered 
 			policy = backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond),
 				backoff.WithMultiplier(2), backoff.WithMaxInterval(3*time.Second), backoff.WithMaxElapsedTime(patience))
 			p.Logger.Warn("retrying", "error", err)
-			p.waiting(t, err.Error())
+			p.waiting(t, "a retry, because "+err.Error())
 		}
 		pause := policy.NextBackOff()
 		if pause == backoff.Stop {
@@ -60,6 +60,22 @@ func (p *pipeline) persist(ctx context.Context, t rules.Task, op func(recovered 
 
 func (p *pipeline) waiting(t rules.Task, on string) {
 	_ = p.apply(func(c *rules.Core) { c.Waiting(t, on) }) // the supervisor acts on a failed save
+}
+
+// blocked returns a function that shows which transaction holds up a task's step, or with an empty text that none does.
+func (p *pipeline) blocked(t rules.Task, step string) func(blocker string) {
+	var noted string
+	return func(blocker string) {
+		switch {
+		case blocker == noted:
+		case blocker == "":
+			p.waiting(t, "")
+		default:
+			p.Logger.Info(step+" waits for a transaction to end", "transaction", blocker)
+			p.waiting(t, step+", which is blocked by "+blocker)
+		}
+		noted = blocker
+	}
 }
 
 // sleep gives way at once to a stop.

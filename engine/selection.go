@@ -116,11 +116,11 @@ func (t *Tables) wanted(table *change.Table) rules.Wanted {
 
 // choose applies the configuration to the source's tables. An object of the pipeline stays one whatever became of
 // its table, so that it fails in plain sight.
-func (s *survey) choose(cfg Config, found []source.Found, st *state.State) {
+func (s *survey) choose(cfg Config, st *state.State) {
 	selectors := newSelectors(cfg.Tables)
 	var names []string
 	exists := map[string]bool{}
-	for _, f := range found {
+	for _, f := range s.found {
 		name := f.Table.ID()
 		names = append(names, name)
 		entry, included, named := resolve(selectors, f.Table)

@@ -28,7 +28,8 @@ type Catalog interface {
 	// Tables describes every table that holds users' rows, ordered by ID. Partitions count as their root.
 	Tables(ctx context.Context) ([]Found, error)
 	// Check lists all that stands in the way of loading and following these tables: settings, privileges, and
-	// old values that the log would lack. Memo is as for Capture.
+	// old values that the log would lack. Memo is as for Capture. If what Start made is gone, or is there with no
+	// memo for it, the problems come with change.ErrHistoryLost.
 	Check(ctx context.Context, memo string, tables []*change.Table) ([]change.Problem, error)
 	// Inspect compares each table's fingerprint with the catalog, and returns one Drift a table. It is polled.
 	Inspect(ctx context.Context, tables []*change.Table) ([]Drift, error)
@@ -62,6 +63,7 @@ type Verdict int
 // The verdicts.
 const (
 	Same     Verdict = iota // nothing changed that touches rows
+	Shrunk                  // rows may have left unseen, and nothing else: reload, if the sink is to lose them too
 	Stale                   // the shape is the same, but rows may have changed unseen: reload
 	Reshaped                // the columns, key or name changed, or the table is gone
 )

@@ -52,7 +52,7 @@ func (f *findings) add(fix, sql, format string, args ...any) *change.Problem {
 	return &(*f)[len(*f)-1]
 }
 
-// Check reports lost history as a warning, so that it does not stand in the way of the resync that mends it.
+// Check lists what is wrong with the server, the role, the publication, the tables and the slot.
 func (s *Source) Check(ctx context.Context, memoText string, tables []*change.Table) ([]change.Problem, error) {
 	m, err := readMemo(memoText)
 	if err != nil {
@@ -62,16 +62,12 @@ func (s *Source) Check(ctx context.Context, memoText string, tables []*change.Ta
 	if err != nil {
 		return nil, err
 	}
-	var gap error
 	if memoText != "" && !v.Standby {
-		gap = v.intact(m)
+		err = v.intact(m)
 	} else if memoText == "" && v.ownsPublication() {
-		gap = v.orphaned()
+		err = v.orphaned()
 	}
-	if gap != nil {
-		f.add("Run `rowtide resync` to load everything again.", "", "%v", gap).Warning = true
-	}
-	return f, nil
+	return f, err
 }
 
 func (s *Source) check(ctx context.Context, m memo, tables []*change.Table) (v *survey, f findings, err error) {

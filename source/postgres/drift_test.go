@@ -41,7 +41,7 @@ func TestInspect(t *testing.T) {
 		{partitioned + spare, `INSERT INTO p3 VALUES (21);` + attach, source.Stale, "was attached"},
 		{partitioned, spare + `INSERT INTO p3 VALUES (21);` + attach, source.Stale, "was attached"},
 		{partitioned, `TRUNCATE p2`, source.Stale, "truncated"},
-		{partitioned, `DROP TABLE p2`, source.Stale, "detached or dropped"},
+		{partitioned, `DROP TABLE p2`, source.Shrunk, "detached or dropped"},
 		{partitioned, `ALTER TABLE t DETACH PARTITION p1; ALTER TABLE t ATTACH PARTITION p1 FOR VALUES FROM (0) TO (10)`, source.Stale, "detached"},
 		{partitioned, `ALTER TABLE p1 REPLICA IDENTITY NOTHING`, source.Reshaped, "replica identity"},
 	}

@@ -60,7 +60,8 @@ func TestOwnSlotAndPublication(t *testing.T) {
 func TestLostState(t *testing.T) {
 	f := setUp(t, toasted).choose("t").start()
 	f.memo = ""
-	lines(t, f.check(), "warning: the source's history is lost: rowtide made publication $name for slot $name, but this pipeline's state has no record of them")
+	_, err := f.Check(f.ctx, f.memo, f.tables)
+	fails(t, err, change.ErrHistoryLost, "no record")
 	fails(t, f.tryStart(source.Setup{}), change.ErrHistoryLost, "no record")
 	equal(t, f.memo, "")
 	must(t, f.tryStart(source.Setup{Renew: true}))

@@ -26,7 +26,6 @@ type captureState struct {
 	lost     bool // the history is, and a resync of everything has been asked for
 	kept     bool // the log is not rowtide's to give up
 	retryAt  time.Time
-	setbacks int
 }
 
 // Wanted is a table that the configuration chooses.

@@ -8,6 +8,7 @@ package rules
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/rowtide/rowtide/change"
@@ -125,7 +126,7 @@ func (c *Core) Result() error {
 		return errors.New(failed)
 	case last.Status == state.Failed || last.Status == state.CompletedWithFailures:
 		return errors.New(last.Reason)
-	case last.Status != state.Completed && last.RetryAt.IsZero():
+	case last.Status != state.Completed && (last.RetryAt.IsZero() || strings.Contains(last.Reason, state.Stamp(last.RetryAt))):
 		return fmt.Errorf("%w (%s): %s", ErrIncomplete, last.Status, last.Reason)
 	case last.Status != state.Completed:
 		return fmt.Errorf("%w (%s until %s): %s", ErrIncomplete, last.Status, state.Stamp(last.RetryAt), last.Reason)

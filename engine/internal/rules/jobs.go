@@ -97,6 +97,7 @@ func (c *Core) finish(j *state.Job) {
 			}
 		}
 	}
+	c.countStrikes(j)
 	c.close(j, verdict(j.Objects))
 }
 
@@ -120,6 +121,7 @@ func (c *Core) abort(j *state.Job, outcome state.Outcome) {
 		j.Follows = false
 		c.log.gen++
 	}
+	c.countStrikes(j)
 	c.close(j, outcome)
 }
 
@@ -134,7 +136,6 @@ func (c *Core) abortAll(outcome state.Outcome) {
 func (c *Core) close(j *state.Job, outcome state.Outcome) {
 	j.Outcome, j.FinishedAt = outcome, c.now
 	if j.Type == state.Incremental {
-		c.countStrikes(j)
 		if c.follower() == nil {
 			c.publish()
 		}

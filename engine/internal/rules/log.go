@@ -183,9 +183,9 @@ func (c *Core) countStrikes(j *state.Job) {
 			continue
 		}
 		if o.Strikes++; o.Strikes >= strikesToDetach {
-			why := fmt.Sprintf("detached from the log after failing in %d jobs: %s", o.Strikes, o.Log.Reason)
+			e.Reason = fmt.Sprintf("detached from the log after failing in %d jobs: %s", o.Strikes, o.Log.Reason)
 			c.detach(o)
-			c.mend(o, why)
+			c.mend(o, e.Reason)
 		}
 	}
 }

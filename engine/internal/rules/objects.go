@@ -24,6 +24,9 @@ func (c *Core) attach(o *state.Object, a Attachment) {
 		o.Attached, o.From = true, a.From
 	}
 	o.Table, o.Options = a.Table, a.Options
+	if j := c.follower(); j != nil {
+		entry(j, o.Name)
+	}
 }
 
 // detach lets the log go on without an object, which only a load can then make whole.
@@ -132,7 +135,8 @@ func (c *Core) Drifted(t *change.Table, d source.Drift) {
 		o.Table = &renewed
 		c.log.gen++
 	}
-	if d.Verdict == source.Stale && (o.Fault == "" || o.Load.Pending()) {
+	stale := d.Verdict == source.Stale || d.Verdict == source.Shrunk && o.Options.Sweep
+	if stale && (o.Fault == "" || o.Load.Pending()) {
 		c.missChanges(o)
 		c.mend(o, d.Reason)
 		c.LastError = o.Name + ": " + d.Reason

@@ -87,9 +87,12 @@ func (c *Core) waitingOn() string {
 	for _, o := range c.Objects {
 		for _, part := range []state.Outcome{o.Log, o.Load.Outcome} {
 			if part.Status == state.Deferred {
-				return part.Reason
+				return "the next try, because " + part.Reason
 			}
 		}
+	}
+	if i := slices.IndexFunc(c.Objects, func(o *state.Object) bool { return o.StruckAt != 0 }); i >= 0 {
+		return c.Objects[i].Name + ", whose rows fail to load"
 	}
 	if ends := c.log.ends; c.follower() != nil && len(ends) > 0 && c.now.Add(c.Skew).Sub(ends[0].Time) > behindAfter {
 		return c.log.pace

@@ -81,9 +81,11 @@ func (p Pair) drift(empty []uint32) source.Drift {
 	}
 	key, _ := p.key()
 	now := p.Now.shape(key)
-	d := source.Drift{Reason: cmp.Or(p.republished(now), p.rewritten(now), p.respelled(now), p.lostPart(now), p.gainedRows(empty))}
-	if d.Reason != "" {
+	d := source.Drift{Reason: cmp.Or(p.republished(now), p.rewritten(now), p.respelled(now), p.changedPart(now), p.gainedRows(empty))}
+	if parts := byOID(now.Parts); d.Reason != "" {
 		d.Verdict = source.Stale
+	} else if slices.ContainsFunc(p.Was.Parts, func(was Part) bool { return parts[was.OID].OID == 0 }) {
+		d.Verdict, d.Reason = source.Shrunk, "a partition was detached or dropped"
 	}
 	// A table that has left the publication stays stale until it is back.
 	now.Published = cmp.Or(now.Published, p.Was.Published)
@@ -182,13 +184,15 @@ func (p Pair) respelled(now *Shape) string {
 	return ""
 }
 
-// lostPart cannot tell VACUUM FULL of a partition from its TRUNCATE, which is not published.
-func (p Pair) lostPart(now *Shape) string {
+// changedPart cannot tell VACUUM FULL of a partition from its TRUNCATE, which is not published.
+func (p Pair) changedPart(now *Shape) string {
 	parts := byOID(now.Parts)
 	for _, was := range p.Was.Parts {
-		if part := parts[was.OID]; part.Link != was.Link {
-			return "a partition was detached or dropped"
-		} else if part.File != was.File {
+		switch part, ok := parts[was.OID]; {
+		case !ok:
+		case part.Link != was.Link:
+			return "a partition was detached and attached again"
+		case part.File != was.File:
 			return "a partition was truncated or rewritten"
 		}
 	}

@@ -149,7 +149,7 @@ func (l *Log) truncate(m *message, batches []*change.Batch) bool {
 	for range n {
 		for t := l.tables[m.uint32()]; t != nil; t = t.twin {
 			if b := batches[t.index]; l.admits(t, b) {
-				b.Truncates = append(b.Truncates, l.stamp(t, change.Truncate))
+				b.Truncate(l.stamp(t, change.Truncate))
 			}
 		}
 	}
