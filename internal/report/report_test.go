@@ -103,6 +103,24 @@ public.注文    completed         1       1  0/16B3748 at Sep 29, 2024 20:40:12
 `, NewJob("shop", deferredJob()).Text())
 }
 
+func TestEachLoadShowsItsOwnFloorAndNoLatency(t *testing.T) {
+	earlier := lsn.Offset{Position: lsn.Position{Epoch: 1, Value: 0x10, Text: "0/10"}, Time: evening.Add(-time.Hour)}
+	doc := NewJob("shop", &state.Job{
+		Type: state.Historical, Offset: mark,
+		Objects: []*state.JobObject{{Name: "public.a", Floor: earlier}, {Name: "public.b", Floor: mark}},
+	})
+	same(t, "0/10 at Sep 29, 2024 19:40:12 UTC", doc.Objects[0].Offset.String())
+	same(t, "0/16B3748 at Sep 29, 2024 20:40:12 UTC", doc.Objects[1].Offset.String())
+	same(t, none, doc.Objects[0].Latency.String())
+}
+
+func TestJobsAreListedWithTheirMaxLatency(t *testing.T) {
+	text := NewJobs("shop", []*state.Job{deferredJob()}).Text()
+	if !strings.Contains(text, "MAX LATENCY") || !strings.Contains(text, " 32m6s ") {
+		t.Errorf("the greatest latency is missing from\n%s", text)
+	}
+}
+
 func TestStateOfAPipeline(t *testing.T) {
 	for _, c := range []struct {
 		saved   state.Pipeline

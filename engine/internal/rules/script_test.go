@@ -71,7 +71,7 @@ func (s *script) do(words []string) {
 		s.configure(args[0], args[1])
 	case "table": // NAME ROWS
 		s.addTable("s."+args[0], s.number(args[1]))
-	case "quota": // NAME ROWS/PERIOD
+	case "quota": // NAME LIMIT/PERIOD, in rows or as in 50B/1h; a row is one byte
 		s.tables["s."+args[0]].Quota = s.quota(args[1])
 	case "settings": // NAME TEXT
 		s.tables["s."+args[0]].Settings = args[1]
@@ -79,6 +79,8 @@ func (s *script) do(words []string) {
 		delete(s.tables, "s."+args[0])
 	case "alter": // NAME
 		s.tables["s."+args[0]].shape++
+	case "shrink": // NAME loses a partition
+		s.tables["s."+args[0]].dropped++
 	case "write": // NAME ROWS, as one transaction
 		s.write("s."+args[0], s.number(args[1]))
 	case "fault", "mend": // KIND [NAME]
@@ -177,8 +179,11 @@ func (s *script) duration(text string) time.Duration {
 }
 
 func (s *script) quota(text string) Quota {
-	rows, per, _ := strings.Cut(text, "/")
-	return Quota{Rows: s.number(rows), Per: s.duration(per)}
+	limit, per, _ := strings.Cut(text, "/")
+	if bytes, ok := strings.CutSuffix(limit, "B"); ok {
+		return Quota{Bytes: s.number(bytes), Per: s.duration(per)}
+	}
+	return Quota{Rows: s.number(limit), Per: s.duration(per)}
 }
 
 var shorten = strings.NewReplacer("Mar 1, 2026 ", "", " UTC", "")

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/rowtide/rowtide/change"
@@ -40,11 +41,14 @@ type world struct {
 type table struct {
 	Wanted
 	rows, read int64
-	shape      int
+	// shape counts the changes to the columns, and dropped the partitions that are gone.
+	shape, dropped int
 	// written is how many rows are durable under each floor, and covered the floor of the last whole load.
 	written map[lsn.Version]map[int64]bool
 	covered uint64
 }
+
+func (t *table) fingerprint() string { return fmt.Sprintf("%d/%d", t.shape, t.dropped) }
 
 type txn struct {
 	lsn.Offset
@@ -82,9 +86,11 @@ func (w *world) addTable(name string, rows int64) *table {
 	return w.tables[name]
 }
 
-// mark moves the log on, as every commit does.
+// mark moves the log on, as every commit does. An idle source is one whose log stands still even for a fence.
 func (w *world) mark() lsn.Offset {
-	w.end += 10
+	if !w.faults["idle"] {
+		w.end += 10
+	}
 	return w.offset(w.end)
 }
 
@@ -239,18 +245,23 @@ func (w *world) watch(t Task) {
 
 func (w *world) inspect() {
 	for _, o := range w.core.Following() {
-		switch {
+		switch now := w.tables[o.Name].fingerprint(); {
 		case w.reshaped(o):
 			w.core.Drifted(o.Table, source.Drift{Verdict: source.Reshaped, Reason: "a column was added"})
 		case w.faults["stale "+o.Name]:
 			delete(w.faults, "stale "+o.Name)
 			w.core.Drifted(o.Table, source.Drift{Verdict: source.Stale, Reason: "an enum label was renamed", Fingerprint: o.Table.Fingerprint})
+		case o.Table.Fingerprint != now:
+			w.core.Drifted(o.Table, source.Drift{Verdict: source.Shrunk, Reason: "a partition was dropped", Fingerprint: now})
+			if o.Load.Stage != state.Attaching && w.core.Find(o.Name).Table.Fingerprint != now {
+				w.fatalf("%s keeps its old fingerprint, so the same drift would be found again", o.Name)
+			}
 		}
 	}
 }
 
 func (w *world) reshaped(o state.Object) bool {
-	return o.Table != nil && o.Table.Fingerprint != strconv.Itoa(w.tables[o.Name].shape)
+	return o.Table != nil && !strings.HasPrefix(o.Table.Fingerprint, strconv.Itoa(w.tables[o.Name].shape)+"/")
 }
 
 func (w *world) prepare() {
@@ -282,7 +293,7 @@ func (w *world) attach() {
 		for _, ticket := range c.Awaiting(state.Attaching) {
 			o, _ := c.Loading(ticket)
 			a := Attachment{From: from, Reshaped: w.reshaped(o)}
-			a.Table = &change.Table{Schema: "s", Name: ticket.Object[len("s."):], Fingerprint: strconv.Itoa(w.tables[ticket.Object].shape)}
+			a.Table = &change.Table{Schema: "s", Name: ticket.Object[len("s."):], Fingerprint: w.tables[ticket.Object].fingerprint()}
 			a.Options.Sweep = w.tables[ticket.Object].Settings != "append"
 			switch {
 			case w.faults["limit"]:
@@ -329,6 +340,9 @@ func (w *world) loadChunk(t Task) bool {
 			}
 			tab.covered = o.Load.Floor.Value
 			c.Loaded(t, version)
+			if line := c.Find(o.Name).Line; line != version || line.Compare(o.Line) <= 0 {
+				w.fatalf("the load of %s at %v takes its sweep line from %v to %v", o.Name, version, o.Line, line)
+			}
 		case limit != nil:
 			c.Setback(t, limit)
 		default:
@@ -341,7 +355,7 @@ func (w *world) loadChunk(t Task) bool {
 func (w *world) readChunk(t Task, r source.Range, room change.Room, version lsn.Version) {
 	tab := w.tables[t.Object]
 	after, _ := strconv.ParseInt(r.After, 10, 64) // empty is 0
-	n := min(chunkRows, room.Rows, tab.rows-after)
+	n := min(chunkRows, room.Rows, room.Bytes, tab.rows-after)
 	tab.read += n
 	w.core.ChargeLoad(t.Object, n, n)
 	if err := w.sinkFault(t.Object); err != nil {
