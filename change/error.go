@@ -3,6 +3,7 @@ package change
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // Class is what the engine does about an error. Sources and sinks sort their own errors, by code.
@@ -56,8 +57,25 @@ type Problem struct {
 	// Warning is true if replication can go ahead.
 	Warning bool   `json:"warning"`
 	Message string `json:"message"`
-	// Fix says in words what to do, where SQL does not say it all.
+	// Fix says in words what to do, where SQL does not say it all. Like Message, it is no whole sentence.
 	Fix string `json:"fix,omitempty"`
 	// SQL holds the statements that mend it on the server concerned, each ending in a semicolon.
 	SQL string `json:"sql,omitempty"`
+}
+
+// String gives the problem and its fix in one line.
+func (p Problem) String() string {
+	text := p.Message
+	if p.Table != "" && !strings.Contains(text, p.Table) {
+		text = p.Table + ": " + text
+	}
+	switch sql := strings.ReplaceAll(strings.TrimSpace(p.SQL), "\n", " "); {
+	case p.Fix != "" && sql != "":
+		return text + "; " + p.Fix + ": " + sql
+	case sql != "":
+		return text + "; run: " + sql
+	case p.Fix != "":
+		return text + "; " + p.Fix
+	}
+	return text
 }

@@ -33,29 +33,13 @@ func (f *Findings) Error() string {
 	var lines []string
 	for _, p := range f.all() {
 		if !p.Warning {
-			lines = append(lines, describe(p))
+			lines = append(lines, p.String())
 		}
 	}
 	return strings.Join(lines, "\n")
 }
 
 func (f *Findings) all() []change.Problem { return slices.Concat(f.Config, f.Source, f.Sink) }
-
-func describe(p change.Problem) string {
-	text := p.Message
-	if p.Table != "" && !strings.Contains(text, p.Table) {
-		text = p.Table + ": " + text
-	}
-	switch sql := strings.ReplaceAll(strings.TrimSpace(p.SQL), "\n", " "); {
-	case p.Fix != "" && sql != "":
-		return text + "; " + p.Fix + ": " + sql
-	case sql != "":
-		return text + "; run: " + sql
-	case p.Fix != "":
-		return text + "; " + p.Fix
-	}
-	return text
-}
 
 // Check lists every problem of the configuration, the source and the sink, and changes nothing. A server that
 // cannot be reached is one such problem. Without cfg.Sink, it checks the rest.
@@ -160,7 +144,7 @@ func (s *survey) obstacles() map[string]string {
 	reasons := map[string]string{}
 	for _, p := range s.all() {
 		if !p.Warning {
-			reasons[p.Table] = strings.TrimPrefix(reasons[p.Table]+"; "+describe(p), "; ")
+			reasons[p.Table] = strings.TrimPrefix(reasons[p.Table]+"; "+p.String(), "; ")
 		}
 	}
 	return reasons

@@ -47,7 +47,7 @@ func (p *pipeline) prepareOnce(ctx context.Context, ticket rules.Task) error {
 		wanted, chosen[c.Name] = append(wanted, c.Wanted), true
 	}
 	for _, problem := range s.all() {
-		findings = append(findings, describe(problem))
+		findings = append(findings, problem.String())
 	}
 	p.consult(func(c *rules.Core) {
 		start = c.NeedsStart()

@@ -79,7 +79,7 @@ func (s *Source) check(ctx context.Context, m memo, tables []*change.Table) (v *
 		return nil, nil, err
 	}
 	if c.Major < oldestMajor {
-		f.add("Upgrade the server.", "", "PostgreSQL %d is too old: rowtide needs %d or later", c.Major, oldestMajor)
+		f.add("upgrade the server", "", "PostgreSQL %d is too old: rowtide needs %d or later", c.Major, oldestMajor)
 		return v, f, nil
 	}
 	var pairs []catalog.Pair
@@ -103,30 +103,30 @@ func (s *Source) check(ctx context.Context, m memo, tables []*change.Table) (v *
 var standbyName = regexp.MustCompile(`"[^"]*"|[^\s,()]+`)
 
 func (f *findings) server(v *survey, c *settings) {
-	const restart = "Then restart the server."
+	const restart = "then restart the server"
 	if v.Standby {
-		f.add("Point the source URL at the primary.", "", "the server is a standby")
+		f.add("point the source URL at the primary", "", "the server is a standby")
 	}
 	if c.Level != "logical" {
-		f.add("Set it, and restart the server.", "ALTER SYSTEM SET wal_level = logical;", "wal_level is %s, and must be logical", c.Level)
+		f.add("run this, then restart the server", "ALTER SYSTEM SET wal_level = logical;", "wal_level is %s, and must be logical", c.Level)
 	}
 	if !v.Slot.Exists && c.UsedSlots >= c.Slots {
-		f.add("Drop a slot that is not needed, or raise the limit. "+restart, fmt.Sprintf("ALTER SYSTEM SET max_replication_slots = %d;", c.Slots+4),
+		f.add("drop a slot that is not needed, or raise the limit, "+restart, fmt.Sprintf("ALTER SYSTEM SET max_replication_slots = %d;", c.Slots+4),
 			"no replication slot is free (max_replication_slots is %d)", c.Slots)
 	}
 	if v.Slot.Process == 0 && c.UsedSenders >= c.Senders {
 		// Senders come and go, so a pipeline can wait for one.
-		f.add("Raise the limit. "+restart, fmt.Sprintf("ALTER SYSTEM SET max_wal_senders = %d;", c.Senders+4),
+		f.add("raise the limit, "+restart, fmt.Sprintf("ALTER SYSTEM SET max_wal_senders = %d;", c.Senders+4),
 			"no WAL sender is free (max_wal_senders is %d)", c.Senders).Warning = c.Senders > 0
 	}
 	if slices.ContainsFunc(standbyName.FindAllString(c.Standbys, -1), func(name string) bool {
 		name = strings.Trim(name, `"`)
 		return name == "*" || strings.EqualFold(name, session.Name)
 	}) {
-		f.add("List the real standbys by name.", "", "synchronous_standby_names (%s) matches rowtide, so commits would wait for the destination", c.Standbys)
+		f.add("list the real standbys by name", "", "synchronous_standby_names (%s) matches rowtide, so commits would wait for the destination", c.Standbys)
 	}
 	if c.Encoding == "SQL_ASCII" {
-		f.add("Make sure that all text is UTF-8.", "", "the database's encoding is SQL_ASCII, and text that is not UTF-8 will stop the pipeline").Warning = true
+		f.add("make sure that all text is UTF-8", "", "the database's encoding is SQL_ASCII, and text that is not UTF-8 will stop the pipeline").Warning = true
 	}
 }
 
@@ -142,7 +142,7 @@ func (f *findings) role(v *survey, c *settings) {
 		f.add("", fmt.Sprintf("GRANT EXECUTE ON FUNCTION %s TO %s;", function, c.Role), "role %s may not call %s, by which it flushes the log", c.Role, function)
 	}
 	if !v.Publication.Exists && !c.Creates {
-		f.add("Grant it, or have an administrator make the publication.", fmt.Sprintf("GRANT CREATE ON DATABASE %s TO %s;", c.Database, c.Role),
+		f.add("have an administrator make it, or grant that", fmt.Sprintf("GRANT CREATE ON DATABASE %s TO %s;", c.Database, c.Role),
 			"role %s needs CREATE on the database to make publication %s", c.Role, v.Publication.Name)
 	}
 }
@@ -165,21 +165,21 @@ func (f *findings) slot(v *survey, m memo) {
 	switch {
 	case !v.Slot.Exists || v.ownsSlot(m):
 	case !v.Slot.Usable:
-		f.add("Set `slot` to another name.", "", "slot %s exists, but is not a permanent pgoutput slot of this database without two-phase decoding", name)
+		f.add("set `slot` to another name", "", "slot %s exists, but is not a permanent pgoutput slot of this database without two-phase decoding", name)
 	case v.Slot.Lost:
-		f.add("Drop it, and make it again or let rowtide do so.", dropSlotSQL(name), "the server has invalidated slot %s", name)
+		f.add("drop it, and make it again or let rowtide do so", dropSlotSQL(name), "the server has invalidated slot %s", name)
 	case !v.Publication.Exists:
-		f.add("Set `publication` to the one that goes with the slot, or drop the slot if nothing needs it: "+dropSlotSQL(name), "",
+		f.add("set `publication` to the one that goes with the slot, or drop the slot if nothing needs it: "+dropSlotSQL(name), "",
 			"slot %s exists, but publication %s does not, and a publication must be older than its slot", name, v.Publication.Name)
 	case v.Slot.Process != 0 && !v.knows(m):
-		f.add("Stop that reader, or set `slot` to another name.", "", "slot %s is in use by process %d", name, v.Slot.Process)
+		f.add("stop that reader, or set `slot` to another name", "", "slot %s is in use by process %d", name, v.Slot.Process)
 	}
 }
 
 func (f *findings) table(v *survey, c *settings, p catalog.Pair) {
 	id := p.Saved.ID()
 	if p.Now == nil {
-		f.add("Leave it out, or resync it if it was made again.", "", "%s no longer exists", id).Table = id
+		f.add("leave it out, or resync it if it was made again", "", "%s no longer exists", id).Table = id
 		return
 	}
 	for _, problem := range []*change.Problem{p.Now.Unfit(), p.Now.Unplaced(p.Saved)} {
@@ -202,7 +202,7 @@ func (f *findings) table(v *survey, c *settings, p catalog.Pair) {
 	case v.Publication.Exists && !v.ownsPublication():
 		*f = append(*f, v.unpublished(p))
 	case !access.Owner:
-		f.add(fmt.Sprintf("Give it the owner's rights, or have an administrator make publication %s with publish_via_partition_root.", v.Publication.Name),
+		f.add(fmt.Sprintf("have an administrator make publication %s with publish_via_partition_root, or give it the owner's rights", v.Publication.Name),
 			ownSQL(p.Now, c.Role), "role %s must own %s to publish it", c.Role, id).Table = id
 	}
 }

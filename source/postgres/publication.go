@@ -62,7 +62,7 @@ func (s *Source) Include(ctx context.Context, _ string, t *change.Table) (finger
 		p, err := s.match(ctx, conn, t)
 		if err == nil && p.Now.Published() == "" {
 			if !v.ownsPublication() {
-				return change.TableErrorf("%s", describe(v.unpublished(p)))
+				return change.TableErrorf("%s", v.unpublished(p))
 			}
 			p, err = s.add(ctx, conn, p)
 		}

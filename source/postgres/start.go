@@ -10,7 +10,6 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
-	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/source"
 	"github.com/rowtide/rowtide/source/postgres/internal/session"
@@ -66,7 +65,7 @@ func (s *Source) admit(ctx context.Context, old memo, setup source.Setup) (*surv
 	var lines []string
 	for _, p := range problems {
 		if !p.Warning {
-			lines = append(lines, describe(p))
+			lines = append(lines, p.String())
 		}
 	}
 	if len(lines) > 0 {
@@ -77,10 +76,6 @@ func (s *Source) admit(ctx context.Context, old memo, setup source.Setup) (*surv
 
 func (v *survey) orphaned() error {
 	return lost("rowtide made publication %s for slot %s, but this pipeline's state has no record of them", v.Publication.Name, v.Slot.Name)
-}
-
-func describe(p change.Problem) string {
-	return strings.Join(strings.Fields(p.Message+". "+p.Fix+" "+p.SQL), " ")
 }
 
 // takeOver starts at a given position, which only a slot that rowtide did not make can hold.

@@ -94,7 +94,7 @@ func (t *Table) Found() source.Found {
 	}}
 	for _, a := range t.root.Columns {
 		if a.Generated {
-			note := t.problem("Compute it in the destination, or make it an ordinary column.", "",
+			note := t.problem("compute it in the destination, or make it an ordinary column", "",
 				"column %s of %s is generated, and is left out", a.Name, t.root.id())
 			note.Warning = true
 			f.Notes = append(f.Notes, *note)
@@ -127,11 +127,11 @@ func (t *Table) Unfit() *change.Problem {
 	for _, r := range t.leaves() {
 		switch {
 		case r.Kind == "f":
-			return t.problem("Detach it, or leave the table out.", "", "%s is a foreign table, whose changes are not logged", t.name(r))
+			return t.problem("detach it, or leave the table out", "", "%s is a foreign table, whose changes are not logged", t.name(r))
 		case r.Unlogged:
-			return t.problem("Make it logged, or leave the table out.", alter([]relation{r}, "SET LOGGED"), "%s is unlogged", t.name(r))
+			return t.problem("leave the table out, or make it logged", alter([]relation{r}, "SET LOGGED"), "%s is unlogged", t.name(r))
 		case r.Virtual && r.Identity == "f":
-			return t.problem("Identify its rows by a key.", alter([]relation{r}, "REPLICA IDENTITY DEFAULT"),
+			return t.problem("identify its rows by a key", alter([]relation{r}, "REPLICA IDENTITY DEFAULT"),
 				"%s has a virtual generated column and REPLICA IDENTITY FULL, so its updates would fail once it is published", t.name(r))
 		}
 	}
@@ -152,22 +152,22 @@ func (t *Table) unidentified(key index) *change.Problem {
 		identity = "FULL"
 	}
 	lacking := t.lacking(key.Columns)
-	return t.problem("Set its replica identity.", alter(lacking, "REPLICA IDENTITY "+identity),
+	return t.problem("set its replica identity", alter(lacking, "REPLICA IDENTITY "+identity),
 		"the replica identity of %s does not hold its key (%s)", t.name(lacking[0]), strings.Join(key.Columns, ", "))
 }
 
 func (t *Table) keyless() *change.Problem {
 	for _, x := range t.root.Indexes {
 		if x.Deferrable {
-			return t.problem("Make the constraint NOT DEFERRABLE, or add a unique index on NOT NULL columns.", "",
+			return t.problem("make the constraint NOT DEFERRABLE, or add a unique index on NOT NULL columns", "",
 				"the key %s of %s is deferrable, so two rows can share it within a transaction", x.Name, t.root.id())
 		}
 		if t.anyColumn(x.Columns, generated) {
-			return t.problem("Add a unique index on NOT NULL columns that are not generated.", "",
+			return t.problem("add a unique index on NOT NULL columns that are not generated", "",
 				"the key %s of %s has a generated column", x.Name, t.root.id())
 		}
 	}
-	return t.problem(fmt.Sprintf("Add one (ALTER TABLE %s ADD PRIMARY KEY (...)), or leave the table out.", t.SQL()), "",
+	return t.problem(fmt.Sprintf("add one (ALTER TABLE %s ADD PRIMARY KEY (...)), or leave the table out", t.SQL()), "",
 		"%s has no primary key, and no unique index on NOT NULL columns", t.root.id())
 }
 
@@ -178,7 +178,7 @@ func (t *Table) Unplaced(saved *change.Table) *change.Problem {
 			continue
 		}
 		if lacking := t.lacking([]string{c.Name}); len(lacking) > 0 {
-			return t.problem("Log whole old rows, or take the column out of order_by and partition_by.", alter(lacking, "REPLICA IDENTITY FULL"),
+			return t.problem("take the column out of order_by and partition_by, or log whole old rows", alter(lacking, "REPLICA IDENTITY FULL"),
 				"column %s places rows in the destination, but the replica identity of %s does not hold it", c.Name, t.name(lacking[0]))
 		}
 	}

@@ -1,0 +1,57 @@
+package engine
+
+import (
+	"context"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/engine/internal/rules"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
+)
+
+// slowSink holds each write up until the test takes its rows.
+type slowSink struct {
+	sink.Sink
+	entered chan struct{}
+	landed  chan []string
+}
+
+func (s slowSink) Write(_ context.Context, _ sink.Table, b *change.Batch, _ time.Time) (int64, error) {
+	s.entered <- struct{}{}
+	s.landed <- valuesOf(b)
+	return 0, nil
+}
+
+func (s slowSink) Sweep(context.Context, sink.Table, lsn.Version) error {
+	s.landed <- []string{"sweep"}
+	return nil
+}
+
+func TestNoRowBelowTheLineLandsAfterASweep(t *testing.T) {
+	s := slowSink{entered: make(chan struct{}), landed: make(chan []string)}
+	p := &pipeline{Config: Config{Sink: s}, core: rules.New(new(state.State), rules.Settings{}, time.Now())}
+	d := destination{Table: sink.Table{Options: sink.Options{Sweep: true}}, gate: new(gate)}
+	write := func() { _, _ = p.write(t.Context(), d, batchOf("1", "old", "2", "new")) }
+
+	go write()
+	<-s.entered
+	go func() { _, _ = p.sweep(t.Context(), d, lsn.Version{Lo: 2}) }()
+	// The sweep is either waiting at the gate, or wrongly past it.
+	for d.gate.TryRLock() {
+		passed := d.gate.line != lsn.Version{}
+		if d.gate.RUnlock(); passed {
+			t.Fatal("the sweep did not wait for the write in flight")
+		}
+		runtime.Gosched()
+	}
+	equal(t, <-s.landed, []string{"1", "old", "2", "new"})
+	equal(t, <-s.landed, []string{"sweep"})
+
+	go write()
+	<-s.entered
+	equal(t, <-s.landed, []string{"2", "new"})
+}
