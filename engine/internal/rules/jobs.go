@@ -88,8 +88,13 @@ func (c *Core) stepJob(j *state.Job) bool {
 // finish closes a job that has done what it can.
 func (c *Core) finish(j *state.Job) {
 	for _, e := range j.Objects {
+		o := c.Find(e.Name)
+		// The object's load may have ended otherwise than its log rows did.
+		if e.Struck && o != nil && o.StruckAt != 0 && e.Status != state.Failed {
+			e.Outcome = o.Log
+		}
 		// The schedule may have moved on since the object was put off.
-		if o := c.Find(e.Name); c.set.Next != nil && o != nil && !e.RetryAt.IsZero() {
+		if c.set.Next != nil && o != nil && !e.RetryAt.IsZero() {
 			for _, outcome := range []*state.Outcome{&e.Outcome, &o.Log, &o.Load.Outcome} {
 				if !outcome.RetryAt.IsZero() {
 					outcome.RetryAt = c.NextRun

@@ -91,6 +91,11 @@ func (c *Core) hold(o *state.Object, err error) {
 	o.Fault = err.Error() + "; " + resyncAdvice(o)
 	c.withdraw(o, state.Outcome{Status: state.Failed, Reason: o.Fault})
 	o.Load, c.LastError = state.Load{}, o.Name+": "+o.Fault
+	c.showFault(o)
+}
+
+// showFault fails an object in the job that reads the log.
+func (c *Core) showFault(o *state.Object) {
 	if j := c.follower(); j != nil {
 		entry(c.record(j), o.Name).Outcome = o.Standing()
 	}
@@ -140,6 +145,9 @@ func (c *Core) Drifted(t *change.Table, d source.Drift) {
 		c.missChanges(o)
 		c.mend(o, d.Reason)
 		c.LastError = o.Name + ": " + d.Reason
+		if !o.Load.Pending() {
+			c.showFault(o)
+		}
 	}
 }
 

@@ -37,6 +37,17 @@ type meter struct {
 	Quota
 	used   *state.Usage
 	object string // empty for the pipeline's
+	// scheduled is true if reading comes in runs.
+	scheduled bool
+}
+
+// renewed reports whether the period is over. A run that comes a moment early borrows from the next period, or a
+// schedule as long as the period would find the quota spent every other time.
+func (m meter) renewed(now time.Time) bool {
+	if m.scheduled {
+		now = now.Add(min(m.Per/20, time.Minute))
+	}
+	return !m.used.Since.Add(m.Per).After(now)
 }
 
 func (m meter) name() string {
@@ -49,7 +60,7 @@ func (m meter) name() string {
 // left returns what may still be read in the period.
 func (m meter) left(now time.Time) (rows, bytes int64) {
 	used := *m.used
-	if !used.Since.Add(m.Per).After(now) {
+	if m.renewed(now) {
 		used = state.Usage{}
 	}
 	rows, bytes = math.MaxInt64, math.MaxInt64
@@ -71,8 +82,8 @@ func (m meter) check(now time.Time) error {
 }
 
 func (m meter) charge(now time.Time, rows, bytes int64, written time.Time) {
-	if !m.used.Since.Add(m.Per).After(now) {
-		*m.used = state.Usage{Since: now, Written: written}
+	if m.renewed(now) {
+		*m.used = state.Usage{Since: later(now, m.used.Since.Add(m.Per)), Written: written}
 	}
 	m.used.Rows += rows
 	m.used.Bytes += bytes
@@ -88,10 +99,10 @@ func (e *quotaSpent) Error() string { return e.name + " is used up until " + sta
 // meters returns the quotas that apply to an object, with the use that part selects.
 func (c *Core) meters(name string, part func(*state.Use) *state.Usage) (meters []meter) {
 	if c.set.Quota.applies() {
-		meters = append(meters, meter{c.set.Quota, part(&c.Use), ""})
+		meters = append(meters, meter{c.set.Quota, part(&c.Use), "", !c.Continuous()})
 	}
 	if q, ok := c.quotas[name]; ok {
-		meters = append(meters, meter{q, part(&c.Find(name).Use), name})
+		meters = append(meters, meter{q, part(&c.Find(name).Use), name, !c.Continuous()})
 	}
 	return meters
 }
@@ -135,11 +146,11 @@ func (c *Core) ChargeLog(name string, rows, bytes int64, written time.Time) {
 
 // LogLimit returns the rate limit that stops the log, if a quota does. The log is one stream, so any object's will.
 func (c *Core) LogLimit() error {
-	if err := (meter{c.set.Quota, &c.Use.Log, ""}).check(c.now); err != nil || len(c.quotas) == 0 {
+	if err := (meter{c.set.Quota, &c.Use.Log, "", !c.Continuous()}).check(c.now); err != nil || len(c.quotas) == 0 {
 		return err
 	}
 	for _, o := range c.Objects {
-		if err := (meter{c.quotas[o.Name], &o.Use.Log, o.Name}).check(c.now); err != nil && o.Attached {
+		if err := (meter{c.quotas[o.Name], &o.Use.Log, o.Name, !c.Continuous()}).check(c.now); err != nil && o.Attached {
 			return err
 		}
 	}

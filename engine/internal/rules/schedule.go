@@ -28,8 +28,8 @@ func (c *Core) firstRun() {
 	}
 	// A restart often follows a repair, so it waits out no backoff. The retries of a resync do keep their times.
 	for _, o := range c.Objects {
-		if o.Load.By != state.TruncateAndLoad {
-			o.Load.RetryAt = time.Time{}
+		if !resync(o.Load) && !o.Load.RetryAt.IsZero() {
+			o.Load.RetryAt = c.NextRun
 		}
 	}
 }
@@ -64,17 +64,12 @@ func (c *Core) openJobs() bool {
 	if i := slices.IndexFunc(c.Jobs, (*state.Job).Open); i >= 0 {
 		current = c.Jobs[i]
 	}
-	if c.run.due {
-		c.beginRun(current)
-		return true
-	}
-
-	resync := func(l state.Load) bool { return l.By == state.TruncateAndLoad }
 	switch {
-	case c.halted() != "":
+	case current != nil && current.Type == state.TruncateAndLoad && c.halted() == "" && c.enlist(current, resync):
+	case c.run.due:
+		c.beginRun(current)
+	case c.halted() != "" || current != nil:
 		return false
-	case current != nil:
-		return current.Type == state.TruncateAndLoad && c.enlist(current, resync)
 	case c.anyLoad(resync) && (c.run.active || !c.set.Once):
 		c.enlist(c.record(c.open(state.TruncateAndLoad)), resync)
 	case !c.run.active:
@@ -106,7 +101,6 @@ func (c *Core) beginRun(current *state.Job) {
 // openBesideLog keeps a window of the stream open, and gives each load that is due a job.
 func (c *Core) openBesideLog() bool {
 	due := func(l state.Load) bool { return !l.RetryAt.After(c.now) }
-	resync := func(l state.Load) bool { return l.By == state.TruncateAndLoad }
 	deferred := slices.ContainsFunc(c.Objects, func(o *state.Object) bool { return historical(o.Load) })
 	leftOver := func(l state.Load) bool { return due(l) && (l.By == "" || l.By == state.Incremental && !deferred) }
 	switch {
@@ -125,6 +119,7 @@ func (c *Core) openBesideLog() bool {
 }
 
 func historical(l state.Load) bool { return l.By == state.Historical }
+func resync(l state.Load) bool     { return l.By == state.TruncateAndLoad }
 
 func (c *Core) openHistorical(due func(state.Load) bool) {
 	j := c.record(c.open(state.Historical))
