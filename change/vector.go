@@ -43,7 +43,7 @@ func (v *Vector) Len() int { return len(v.States) }
 // Push ends the value that was just appended to Data or Elems.
 func (v *Vector) Push() { v.end(Present) }
 
-// PushMissing adds a value that is Null, Absent or Unchanged.
+// PushMissing adds a value with no content: Null, Absent, Unchanged, or if Present, zero or empty.
 func (v *Vector) PushMissing(s State) {
 	v.Data = append(v.Data, make([]byte, v.width)...)
 	v.end(s)
@@ -72,6 +72,15 @@ func (v *Vector) start(i int) int {
 func (v *Vector) Value(i int) []byte {
 	start, end := v.Span(i)
 	return v.Data[start:end]
+}
+
+// Size returns the bytes that value i takes.
+func (v *Vector) Size(i int) int {
+	start, end := v.Span(i)
+	if v.Elems == nil {
+		return end - start
+	}
+	return v.Elems.start(end) - v.Elems.start(start) + end - start
 }
 
 // PushFrom adds value i of src, which has the same type.

@@ -91,7 +91,7 @@ func (p *pass) writeTable(ctx context.Context, d destination, b *change.Batch, b
 	if n := len(b.Truncates); n > 0 {
 		part.ErrAt = b.Truncates[n-1].Version.Value()
 		part.Err = p.retry(ctx, p.ticket, func() (err error) {
-			part.Line, err = p.sweep(ctx, d, b.Truncates[n-1].Version)
+			part.Line, err = p.sweepBriefly(ctx, d, b.Truncates[n-1].Version)
 			return err
 		})
 	}
@@ -104,4 +104,19 @@ func (p *pass) writeTable(ctx context.Context, d destination, b *change.Batch, b
 	}
 	part.Ingested, part.Bytes = int64(len(b.Rows)), b.Bytes
 	return part
+}
+
+// sweepBriefly is a sweep that holds up the log, and so the other tables. One that outlasts its patience may yet finish
+// in the sink, so that the next job finds nothing to do.
+func (p *pass) sweepBriefly(ctx context.Context, d destination, line lsn.Version) (lsn.Version, error) {
+	brief, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	line, err := p.sweep(brief, d, line)
+	if err == nil || brief.Err() == nil {
+		return line, err
+	}
+	if err := p.Sink.Confirm(ctx, d.Table); err != nil {
+		return line, err
+	}
+	return line, change.TableErrorf("the sink did not remove the rows of a TRUNCATE within %v; see whether its deletes on this table are stuck", patience)
 }

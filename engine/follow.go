@@ -65,6 +65,10 @@ func (p *pipeline) follow(ctx context.Context, t rules.Task) {
 		// A job must not call a table complete that changed without row events before the goal.
 		err = p.retry(ctx, t, func() error { return p.inspect(ctx) })
 	}
+	if err == nil && p.Schedule != nil {
+		// The watch tidies only while the log is read, which on a schedule is seldom.
+		err = p.retry(ctx, t, func() error { return p.tidy(ctx) })
+	}
 	p.report(ctx, err, func(c *rules.Core) { c.LogEnded(t, err) })
 }
 

@@ -79,6 +79,7 @@ func copyRows(b *change.Batch, keep func(row int) bool, fill func(into *change.V
 			} else {
 				kept.Columns[i].PushFrom(&b.Columns[i], row)
 			}
+			kept.Bytes += int64(kept.Columns[i].Size(len(kept.Rows) - 1))
 		}
 	}
 	return kept

@@ -3,19 +3,22 @@ package engine
 import (
 	"context"
 	"encoding/binary"
+	"math"
 	"slices"
+	"sync"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/engine/internal/rules"
 	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/sink"
 )
 
 // An update that leaves out a large value is small in the log, but not once it is whole. So rows are completed and
-// written a part at a time: the first part is small, and the next ones are sized by what the last one weighed.
+// written a part at a time. The first look-up is small, and the next ones are sized by what the last one weighed.
 const (
 	firstLookup   = 16
 	largestLookup = 4096
-	lookupBytes   = 8 << 20
+	partBytes     = 8 << 20
 )
 
 // writeWhole stores log rows, having first looked up in the source the values that the log left out. A value may
@@ -35,26 +38,30 @@ func (p *pipeline) writeWhole(ctx context.Context, t rules.Task, d destination, 
 	}
 	for from, size := 0, firstLookup; len(holes) > 0; {
 		some := holes[:min(size, len(holes))]
-		holes = holes[len(some):]
 		var found *change.Batch
 		err := p.retry(ctx, t, func() error {
-			found = change.NewBatch(b.Table, new(change.Room))
+			found = change.NewBatch(b.Table, &change.Room{Rows: math.MaxInt64, Bytes: math.MaxInt64, Memory: partBytes})
 			return p.Source.Lookup(ctx, b, some, found)
 		})
 		if err != nil {
 			return total, err
 		}
+		if found.Room.Full() && len(some) > 1 {
+			// The rows that are missing may only have been cut off.
+			size = max(1, len(found.Rows)/2)
+			continue
+		}
+		match, weight := matchHoles(b, some, found)
 		to := len(b.Rows)
-		if len(holes) > 0 {
+		if holes = holes[len(match):]; len(holes) > 0 {
 			to = holes[0]
 		}
-		part, nulled := fillHoles(b, from, to, some, found, d.Append)
+		part, nulled := fillHoles(b, from, to, match, found, d.Options)
 		if err := write(part); err != nil {
 			return total, err
 		}
 		total.Adjusted += nulled
-		from = to
-		size = int(max(1, min(lookupBytes/(found.Bytes/int64(max(len(found.Rows), 1))+1), int64(8*size), largestLookup)))
+		from, size = to, max(1, min(partBytes/2/(weight/len(match)+1), 8*size, largestLookup))
 	}
 	return total, nil
 }
@@ -71,29 +78,54 @@ func rowsWithHoles(b *change.Batch) (rows []int) {
 	return slices.Compact(rows)
 }
 
-// fillHoles returns rows from up to to, made whole. A row that is gone from the source has its end further on in
-// the log, so it is dropped; but history keeps it, with the lost values as NULL, which it counts.
-func fillHoles(b *change.Batch, from, to int, holes []int, found *change.Batch, history bool) (whole *change.Batch, nulled int64) {
+// matchHoles maps the first of the holes, as many as make a part, to their rows in found, or to -1.
+func matchHoles(b *change.Batch, holes []int, found *change.Batch) (match map[int]int, weight int) {
 	present := map[string]int{}
 	for row := range found.Rows {
 		present[keyOf(found, row)] = row
 	}
-	match := map[int]int{}
+	match = map[int]int{}
 	for _, row := range holes {
-		if at, ok := present[keyOf(b, row)]; ok {
+		at, ok := present[keyOf(b, row)]
+		if match[row] = -1; ok {
 			match[row] = at
-		} else {
-			match[row] = -1
+			for i := range found.Columns {
+				weight += found.Columns[i].Size(at)
+			}
+		}
+		if weight >= partBytes {
+			break
 		}
 	}
-	keep := func(row int) bool { return from <= row && row < to && (history || match[row] >= 0) }
-	whole = copyRows(b, keep, func(into *change.Vector, row, column int) {
-		if at := match[row]; at >= 0 {
-			into.PushFrom(&found.Columns[column], at)
-		} else {
-			into.PushMissing(change.Absent)
-			nulled++
+	return match, weight
+}
+
+// fillHoles returns rows from up to to, made whole. A row that is gone from the source is dropped if the sink is
+// sure to lose it too, by a later delete or a sweep. Otherwise it is kept without its large values, which are counted.
+func fillHoles(b *change.Batch, from, to int, match map[int]int, found *change.Batch, o sink.Options) (whole *change.Batch, nulled int64) {
+	lastDelete := sync.OnceValue(func() map[string]int {
+		last := map[string]int{}
+		for row := from; row < len(b.Rows) && !o.Append; row++ {
+			if b.Rows[row].Op == change.Delete {
+				last[keyOf(b, row)] = row
+			}
 		}
+		return last
+	})
+	keep := func(row int) bool {
+		return from <= row && row < to && (match[row] >= 0 || !o.Sweep && lastDelete()[keyOf(b, row)] <= row)
+	}
+	whole = copyRows(b, keep, func(into *change.Vector, row, column int) {
+		switch c := b.Table.Columns[column]; {
+		case match[row] >= 0:
+			into.PushFrom(&found.Columns[column], match[row])
+			return
+		case c.Nullable && !c.Type.Array:
+			into.PushMissing(change.Null)
+		default:
+			into.PushMissing(change.Present)
+		}
+		nulled++
 	})
 	return whole, nulled
 }

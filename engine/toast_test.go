@@ -1,10 +1,13 @@
 package engine
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
 )
 
 // batchOf makes a row of each pair of id and body, with versions from 1. The body "?" is unchanged.
@@ -36,11 +39,27 @@ func TestHolesAreFilledByKey(t *testing.T) {
 	holes := rowsWithHoles(logged)
 	equal(t, holes, []int{0, 2, 3, 4})
 
-	whole, nulled := fillHoles(logged, 0, 5, holes, found, false)
+	match, _ := matchHoles(logged, holes, found)
+	whole, nulled := fillHoles(logged, 0, 5, match, found, sink.Options{Sweep: true})
 	equal(t, valuesOf(whole), []string{"1", "one", "2", "sent", "3", "three", "1", "one"})
 	equal(t, nulled, 0)
 
-	history, nulled := fillHoles(logged, 1, 4, holes[1:3], found, true)
-	equal(t, valuesOf(history), []string{"2", "sent", "gone", "", "3", "three"})
+	unswept, nulled := fillHoles(logged, 1, 4, match, found, sink.Options{})
+	equal(t, valuesOf(unswept), []string{"2", "sent", "gone", "", "3", "three"})
 	equal(t, nulled, 1)
+}
+
+func TestDeletedRowIsKeptOnlyAsHistory(t *testing.T) {
+	logged := batchOf("1", "?", "1", "")
+	logged.Rows[1].Op = change.Delete
+	for history, want := range map[bool]int64{false: 0, true: 1} {
+		_, nulled := fillHoles(logged, 0, 2, map[int]int{0: -1}, batchOf(), sink.Options{Append: history})
+		equal(t, nulled, want)
+	}
+}
+
+func TestUpdatesOfOneLargeRowAreSpreadOverParts(t *testing.T) {
+	logged := batchOf(slices.Repeat([]string{"1", "?"}, 100)...)
+	match, _ := matchHoles(logged, rowsWithHoles(logged), batchOf("1", strings.Repeat("x", partBytes/4)))
+	equal(t, len(match), 4)
 }

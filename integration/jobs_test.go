@@ -201,6 +201,8 @@ func TestScheduledRun(t *testing.T) {
 		r.catchUp()
 		r.same("t", "id, n, body")
 	}
+	r.ch.Exec(t, "INSERT INTO t (id, _cdc_version) VALUES (5000, 1)")
+	r.await("a late row to be swept", func() bool { return len(r.ch.Query(t, "SELECT 1 FROM t WHERE id = 5000")) == 0 })
 	if next := r.status().NextRunAt; next == nil || time.Until(*next) > time.Second {
 		t.Errorf("the next run is at %v", next)
 	}

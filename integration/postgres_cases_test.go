@@ -20,10 +20,13 @@ const (
 func TestPostgresChangesConverge(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ setup, config, changes string }{
-		"large value left alone":     {setup: bigRow, changes: "UPDATE t SET n = 1\nUPDATE t SET body = body"},
-		"and in the same batch":      {setup: toasted, changes: "INSERT INTO t VALUES (1, 0, repeat('x', 9000)); UPDATE t SET n = 1"},
-		"and under full identity":    {setup: bigRow + "ALTER TABLE t REPLICA IDENTITY FULL", changes: "UPDATE t SET n = 2"},
-		"and with a key change":      {setup: bigRow, changes: "UPDATE t SET n = 1\nUPDATE t SET id = 2\nUPDATE t SET id = 3"},
+		"large value left alone":  {setup: bigRow, changes: "UPDATE t SET n = 1\nUPDATE t SET body = body"},
+		"and in the same batch":   {setup: toasted, changes: "INSERT INTO t VALUES (1, 0, repeat('x', 9000)); UPDATE t SET n = 1"},
+		"and under full identity": {setup: bigRow + "ALTER TABLE t REPLICA IDENTITY FULL", changes: "UPDATE t SET n = 2"},
+		"and with a key change":   {setup: bigRow, changes: "UPDATE t SET n = 1\nUPDATE t SET id = 2\nUPDATE t SET id = 3"},
+		"and many such, very large": {
+			setup: toasted + "INSERT INTO t SELECT g, 0, repeat('x', 1200000) FROM generate_series(1, 9) g", changes: "UPDATE t SET n = 1",
+		},
 		"and then deleted":           {setup: bigRow, changes: "UPDATE t SET n = 1\nDELETE FROM t"},
 		"and its key taken by other": {setup: bigRow, changes: "UPDATE t SET n = 1\nUPDATE t SET id = 2\nINSERT INTO t VALUES (1, 5, 'other')"},
 		"large key": {
@@ -236,4 +239,14 @@ func TestDatesOutOfRangeAreCountedButKeysAreNot(t *testing.T) {
 
 	r.exec("CREATE TABLE days (day date PRIMARY KEY); INSERT INTO days VALUES ('infinity')")
 	r.exits(failed, "sync").says("public.days", "String")
+}
+
+func TestUnsweptTableKeepsRowsWhoseLargeValueIsGone(t *testing.T) {
+	r := fromPostgres(t, bigRow)
+	r.configure("tables: [{name: t, sweep: false}]")
+	r.do("sync")
+	r.exec("UPDATE t SET id = 2, n = 1\nTRUNCATE t")
+	r.do("sync")
+	holds(t, r.ch, "SELECT id, n, body FROM t FINAL", "2|1|"+testbed.Null)
+	equal(t, r.object("t").ValuesAdjusted, 1)
 }

@@ -166,7 +166,7 @@ type Reader interface {
 	// It may stop earlier, to keep its transaction short.
 	Read(ctx context.Context, r Range, into *change.Batch) (rest Range, done bool, err error)
 	// Lookup adds to an empty batch the present rows, in any order, that have the keys of the given rows of keys.
-	// It first waits until the transactions of those rows are visible. It ignores the batch's room.
+	// It first waits until the transactions of those rows are visible. It may stop once the room is full.
 	Lookup(ctx context.Context, keys *change.Batch, rows []int, into *change.Batch) error
 }
 

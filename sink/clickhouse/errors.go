@@ -17,8 +17,8 @@ import (
 	"github.com/rowtide/rowtide/change"
 )
 
-// transientCodes are the errors that can pass by themselves. None is blamed on a table, since a server in trouble
-// gives them for whichever table comes next.
+// transientCodes are the errors that can pass by themselves. Only tableCodes are blamed on a table, since a server in
+// trouble gives the others for whichever table comes next.
 var transientCodes = []proto.Error{
 	// The network and time-outs.
 	3, 32, 33, 95, 96, 159, 160, 198, 203, 209, 210, 279, 319, 473,
@@ -35,6 +35,8 @@ var transientCodes = []proto.Error{
 var (
 	// loginCodes are UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD, IP_ADDRESS_NOT_ALLOWED and AUTHENTICATION_FAILED.
 	loginCodes = []proto.Error{192, 193, 194, 195, 516}
+	// tableCodes are TOO_MANY_PARTS, TOO_MANY_MUTATIONS, and UNFINISHED for a mutation that is stuck or was cut short.
+	tableCodes = []proto.Error{252, 692, 341}
 	// settingCodes are UNKNOWN_SETTING and SETTING_CONSTRAINT_VIOLATION.
 	settingCodes = []proto.Error{115, 452}
 )
@@ -43,7 +45,6 @@ const (
 	codeUnknownTable    proto.Error = 60
 	codeUnknownDatabase proto.Error = 81
 	codeReadOnly        proto.Error = 164
-	codeUnfinished      proto.Error = 341
 	codeAccessDenied    proto.Error = 497
 )
 
@@ -114,8 +115,7 @@ func (s *Sink) tableFailure(doing string, err error) error {
 	switch {
 	case code == codeUnknownDatabase:
 		return classed(change.Permanent, "%w: the ClickHouse database %q is gone", change.ErrTableChanged, s.endpoint.database)
-	case code == codeUnfinished:
-		// A mutation is stuck, or was cut short.
+	case slices.Contains(tableCodes, code):
 		return &change.Error{Class: change.Transient, Local: true, Err: failure}
 	case code == 0 || slices.Contains(loginCodes, code) || slices.Contains(settingCodes, code):
 		return failure

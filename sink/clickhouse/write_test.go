@@ -125,7 +125,7 @@ func TestRefusedInserts(t *testing.T) {
 	}{
 		{"constrained", []string{"ALTER TABLE constrained ADD CONSTRAINT short CHECK length(name) < 3"}, failTable, "469 (VIOLATED_CONSTRAINT)"},
 		{"viewed", []string{"CREATE MATERIALIZED VIEW v ENGINE = Null AS SELECT toInt32(name) AS n FROM viewed"}, failTable, "6 (CANNOT_PARSE_TEXT)"},
-		{"crowded", []string{"SYSTEM STOP MERGES crowded", "ALTER TABLE crowded MODIFY SETTING parts_to_throw_insert = 1"}, retry, "252 (TOO_MANY_PARTS)"},
+		{"crowded", []string{"SYSTEM STOP MERGES crowded", "ALTER TABLE crowded MODIFY SETTING parts_to_throw_insert = 1"}, reach{class: change.Transient, local: true}, "252 (TOO_MANY_PARTS)"},
 		{"retyped", []string{"ALTER TABLE retyped MODIFY COLUMN name Int8"}, tableChanged, "name"},
 		{"narrowed", []string{"ALTER TABLE narrowed DROP COLUMN name"}, tableChanged, "name"},
 		{"dropped", []string{"DROP TABLE dropped"}, tableChanged, "is gone"},

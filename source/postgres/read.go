@@ -103,7 +103,7 @@ func (s *Source) Lookup(ctx context.Context, keys *change.Batch, rows []int, int
 	}
 	return s.load(ctx, into, func(c *copier) error {
 		wanted := each(rows, func(row int) []string { return c.decoder.RowKey(keys, row) })
-		return c.run(ctx, c.lookup(wanted), func([]byte) bool { return true })
+		return c.run(ctx, c.lookup(wanted), func([]byte) bool { return !into.Room.Full() })
 	})
 }
 

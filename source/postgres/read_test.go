@@ -59,7 +59,7 @@ func TestAnyKeyIsReadOnceInOrder(t *testing.T) {
 			for row := range every {
 				every[row] = row / 2
 			}
-			again := change.NewBatch(table, &change.Room{})
+			again := change.NewBatch(table, boundless())
 			must(t, f.Lookup(f.ctx, keys, every, again))
 			equal(t, slices.Sorted(slices.Values(firstColumn(again))), slices.Sorted(slices.Values(want)))
 		})
@@ -161,7 +161,7 @@ func TestLookupFindsWhatTheLogLeftOut(t *testing.T) {
 	f.exec(`UPDATE t SET id = 5 WHERE id = 1; UPDATE t SET n = 1 WHERE id = 2; DELETE FROM t WHERE id = 2`)
 	b := f.drain()[0]
 	lines(t, show(b), "d* 1 - -", "c* 5 0 unchanged", "u 2 1 unchanged", "d 2 - -")
-	into := change.NewBatch(f.tables[0], &change.Room{})
+	into := change.NewBatch(f.tables[0], boundless())
 	must(t, f.Lookup(f.ctx, b, []int{1, 2}, into))
 	lines(t, show(into), "r 5 0 x×9000")
 }

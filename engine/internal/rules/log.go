@@ -21,6 +21,8 @@ const (
 
 type logState struct {
 	gen int64
+	// pass is the ticket of the last pass that began.
+	pass Task
 	// held is true once an object has failed in this pass. The others carry on, but the checkpoint must not.
 	held     bool
 	closeAt  time.Time // of the window
@@ -81,7 +83,8 @@ func (c *Core) openFollower() *state.Job {
 			entry(j, o.Name)
 		}
 	}
-	if err := c.LogLimit(); err != nil {
+	// A pass that outlives its window stops by itself, once the transaction that used the quota up is through.
+	if err := c.LogLimit(); err != nil && c.log.pass != (Task{Kind: Follow, Gen: c.log.gen}) {
 		c.stopLog(j, err)
 	}
 	return j
@@ -114,7 +117,7 @@ func (c *Core) BeginPass(t Task) bool {
 	if c.redeemLog(t) == nil {
 		return false
 	}
-	c.log.held = false
+	c.log.pass, c.log.held = t, false
 	return true
 }
 

@@ -17,7 +17,7 @@ func (c *Core) attach(o *state.Object, a Attachment) {
 	if a.Reshaped {
 		c.detach(o)
 	}
-	if !o.Attached || !reflect.DeepEqual(o.Table, a.Table) {
+	if !o.Attached || !sameShape(*o.Table, *a.Table) {
 		c.log.gen++
 	}
 	if !o.Attached {
@@ -27,6 +27,13 @@ func (c *Core) attach(o *state.Object, a Attachment) {
 	if j := c.follower(); j != nil {
 		entry(j, o.Name)
 	}
+}
+
+// sameShape leaves fingerprints aside. One changes with each TRUNCATE, and a log that was restarted for that might
+// never get through a long transaction.
+func sameShape(a, b change.Table) bool {
+	a.Fingerprint = b.Fingerprint
+	return reflect.DeepEqual(a, b)
 }
 
 // detach lets the log go on without an object, which only a load can then make whole.
@@ -138,7 +145,6 @@ func (c *Core) Drifted(t *change.Table, d source.Drift) {
 		renewed := *t
 		renewed.Fingerprint = d.Fingerprint
 		o.Table = &renewed
-		c.log.gen++
 	}
 	stale := d.Verdict == source.Stale || d.Verdict == source.Shrunk && o.Options.Sweep
 	if stale && (o.Fault == "" || o.Load.Pending()) {

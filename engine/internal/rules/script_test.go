@@ -107,6 +107,8 @@ func (s *script) do(words []string) {
 		s.showStatus()
 	case "reads": // NAME: all the rows that its loads have read
 		s.say("%d", s.tables["s."+args[0]].read)
+	case "streams": // NAME: how often the log began one of its transactions
+		s.say("%d", s.tables["s."+args[0]].streamed)
 	default:
 		s.t.Fatalf("unknown command %q", command)
 	}

@@ -43,6 +43,8 @@ type table struct {
 	rows, read int64
 	// shape counts the changes to the columns, and dropped the partitions that are gone.
 	shape, dropped int
+	// streamed is how often the log began to deliver one of its transactions.
+	streamed int
 	// written is how many rows are durable under each floor, and covered the floor of the last whole load.
 	written map[lsn.Version]map[int64]bool
 	covered uint64
@@ -61,6 +63,7 @@ type logPass struct {
 	task     Task
 	at, goal uint64
 	flushed  bool
+	midway   *txn // read in part, and charged
 	failed   map[string]bool
 }
 
@@ -409,7 +412,13 @@ func (w *world) follow(t Task) bool {
 		x := w.log[i]
 		f.Checkpoint = c.stamp(x.Offset)
 		if o := c.Find(x.table); o != nil && o.Attached && x.Value >= o.From && !p.failed[x.table] {
-			c.ChargeLog(x.table, x.rows, x.rows, x.Time)
+			if p.midway != x {
+				c.ChargeLog(x.table, x.rows, x.rows, x.Time)
+				w.tables[x.table].streamed++
+			}
+			if p.midway = x; w.faults["slow log"] {
+				return false
+			}
 			if w.faults["down"] {
 				return end(errOutage)
 			}
