@@ -66,9 +66,9 @@ func (p *pipeline) waiting(t rules.Task, on string) {
 func (p *pipeline) blocked(t rules.Task, step string) func(blocker string) {
 	var noted string
 	return func(blocker string) {
-		switch {
-		case blocker == noted:
-		case blocker == "":
+		switch blocker {
+		case noted:
+		case "":
 			p.waiting(t, "")
 		default:
 			p.Logger.Info(step+" waits for a transaction to end", "transaction", blocker)

@@ -44,7 +44,7 @@ func TestQuotaSpreadsALoadOverRuns(t *testing.T) {
 	quota(400)
 	r.exits(deferred, "sync").says("the quota of 400 rows per 1h on public.t")
 	r.exits(deferred, "sync")
-	if o := r.object("t"); o.RetryAt == nil || o.Offset == nil || o.Progress.Rows != 400 {
+	if o := r.object(); o.RetryAt == nil || o.Offset == nil || o.Progress.Rows != 400 {
 		t.Fatalf("the deferred object does not say where it stands: %+v", o)
 	}
 	quota(800)
@@ -92,7 +92,7 @@ func TestConnectionLimitDefersAndRecovers(t *testing.T) {
 	r.exits(deferred, "sync").says("too many connections")
 
 	r.start()
-	r.await("a job to be deferred", func() bool { return r.object("t").RetryAt != nil })
+	r.await("a job to be deferred", func() bool { return r.object().RetryAt != nil })
 	r.exec("ALTER ROLE " + role + " CONNECTION LIMIT -1")
 	r.catchUp()
 	r.same("t", "id, n, body")
@@ -125,7 +125,7 @@ func TestFailingTableIsDetachedAndThenReloaded(t *testing.T) {
 		}
 		r.same("small", "id")
 	}
-	equal(t, r.object("t").Detached, true)
+	equal(t, r.object().Detached, true)
 	r.ch.Exec(t, "ALTER TABLE t DROP CONSTRAINT refuse")
 	r.do("sync")
 	r.same("t", "id, n, body")
@@ -172,7 +172,7 @@ func TestSavedLatencyAgreesWithTheDestination(t *testing.T) {
 	r.do("sync")
 	job := r.jobs()[0]
 	inSink := r.ch.Query(t, `SELECT min(d), avg(d), max(d) FROM (SELECT dateDiff('microsecond', _cdc_modified_at, _cdc_loaded_at) / 1000 AS d FROM t)`)[0]
-	// All rows went in one insert, so each figure is short by the same time, which lies within the job.
+	// Each figure is short by the time of an insert, which lies within the job. So does the time between two inserts.
 	var short []float64
 	for i, saved := range []float64{job.Latency.Min, job.Latency.Mean, job.Latency.Max} {
 		measured, err := strconv.ParseFloat(inSink[i], 64)
@@ -180,7 +180,7 @@ func TestSavedLatencyAgreesWithTheDestination(t *testing.T) {
 		short = append(short, saved-measured)
 	}
 	took := float64(job.FinishedAt.Sub(*job.StartedAt).Milliseconds())
-	if slices.Min(short) < 0 || slices.Max(short) > took || job.Latency.Max-job.Latency.Min < 400 {
+	if slices.Min(short) < 0 || slices.Max(short) > took || job.Latency.Max-job.Latency.Min+took < 400 {
 		t.Fatalf("saved %+v in a job of %v ms, and the destination gives %v", *job.Latency, took, inSink)
 	}
 

@@ -59,10 +59,9 @@ type output struct {
 	stdout, stderr string
 }
 
-func (o output) says(texts ...string) output {
+func (o output) says(texts ...string) {
 	o.t.Helper()
 	contains(o.t, o.stdout+o.stderr, texts...)
-	return o
 }
 
 func (p *pipeline) try(args ...string) output {
@@ -121,10 +120,11 @@ func (p *pipeline) status() (s report.Status) {
 	return s
 }
 
-func (p *pipeline) object(name string) report.Object {
+// object returns the status of the table t.
+func (p *pipeline) object() report.Object {
 	p.t.Helper()
 	for _, o := range p.status().Objects {
-		if strings.HasSuffix(o.Name, "."+name) {
+		if strings.HasSuffix(o.Name, ".t") {
 			return o
 		}
 	}

@@ -235,7 +235,7 @@ func TestDatesOutOfRangeAreCountedButKeysAreNot(t *testing.T) {
 	r.exec("INSERT INTO t VALUES (3, '-infinity')")
 	r.do("sync")
 	holds(t, r.ch, "SELECT id, day FROM t FINAL", "1|2299-12-31", "2|"+testbed.Null, "3|1900-01-01")
-	equal(t, r.object("t").ValuesAdjusted, 2)
+	equal(t, r.object().ValuesAdjusted, 2)
 
 	r.exec("CREATE TABLE days (day date PRIMARY KEY); INSERT INTO days VALUES ('infinity')")
 	r.exits(failed, "sync").says("public.days", "String")
@@ -248,5 +248,5 @@ func TestUnsweptTableKeepsRowsWhoseLargeValueIsGone(t *testing.T) {
 	r.exec("UPDATE t SET id = 2, n = 1\nTRUNCATE t")
 	r.do("sync")
 	holds(t, r.ch, "SELECT id, n, body FROM t FINAL", "2|1|"+testbed.Null)
-	equal(t, r.object("t").ValuesAdjusted, 1)
+	equal(t, r.object().ValuesAdjusted, 1)
 }

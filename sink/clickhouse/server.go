@@ -35,6 +35,8 @@ func (s *Sink) probe(ctx context.Context) (*server, error) {
 		"input_format_native_allow_types_conversion": 0,
 		// A load in key order can touch any number of partitions, and no retry would cure that.
 		"max_partitions_per_insert_block": 0,
+		// Collapsing each block by key copies all of it, and most blocks hold no key twice.
+		"optimize_on_insert": 0,
 	}}
 	var wideDates, wideTimes, newDeduplication bool
 	if _, err := s.queryRow(ctx, probeSQL, &srv.version, &srv.readOnly, &wideDates, &wideTimes, &newDeduplication); err != nil {
