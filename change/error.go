@@ -50,6 +50,10 @@ var (
 	ErrTableChanged = errors.New("the table has changed")
 )
 
+// ErrStale is wrapped, for Batch.Fail, when the log shows that a table's rows have changed but not how. The engine
+// reloads the table, and follows it again from a later position.
+var ErrStale = errors.New("the log does not hold all of its changes")
+
 // Problem is one finding of a check.
 type Problem struct {
 	// Table is the ID of the table concerned, or empty.

@@ -133,9 +133,13 @@ func (c *Core) Flushed(t Task, f Flush) {
 		e.Add(part.Counts)
 		o.Adjusted += part.Adjusted
 		raiseLine(o, part.Line)
-		if errors.Is(part.Err, change.ErrTableChanged) {
+		switch {
+		case errors.Is(part.Err, change.ErrTableChanged):
 			c.Changed(o.Table, part.Err)
-		} else if part.Err != nil {
+		case errors.Is(part.Err, change.ErrStale):
+			c.detach(o)
+			c.spoil(o, part.Err.Error())
+		case part.Err != nil:
 			c.strike(o, e, part)
 		}
 	}

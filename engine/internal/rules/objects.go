@@ -146,14 +146,20 @@ func (c *Core) Drifted(t *change.Table, d source.Drift) {
 		renewed.Fingerprint = d.Fingerprint
 		o.Table = &renewed
 	}
-	stale := d.Verdict == source.Stale || d.Verdict == source.Shrunk && o.Options.Sweep
-	if stale && (o.Fault == "" || o.Load.Pending()) {
-		c.missChanges(o)
-		c.mend(o, d.Reason)
-		c.LastError = o.Name + ": " + d.Reason
-		if !o.Load.Pending() {
-			c.showFault(o)
-		}
+	if d.Verdict == source.Stale || d.Verdict == source.Shrunk && o.Options.Sweep {
+		c.spoil(o, d.Reason)
+	}
+}
+
+// spoil arranges the reload of an object whose rows have changed unseen.
+func (c *Core) spoil(o *state.Object, why string) {
+	if o.Fault != "" && !o.Load.Pending() {
+		return
+	}
+	c.missChanges(o)
+	c.mend(o, why)
+	if c.LastError = o.Name + ": " + why; !o.Load.Pending() {
+		c.showFault(o)
 	}
 }
 
