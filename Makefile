@@ -25,8 +25,12 @@ build:
 test:
 	$(GO_TEST) $(PKGS)
 
+# No test uses two sources, so one pass can vary both.
+test-matrix: export ROWTIDE_TEST_POSTGRES :=
+test-matrix: export ROWTIDE_TEST_MYSQL :=
 test-matrix:
-	ROWTIDE_TEST_POSTGRES= ROWTIDE_TEST_POSTGRES_VERSION=14 $(GO_TEST) ./source/... ./integration/...
+	ROWTIDE_TEST_POSTGRES_VERSION=14 ROWTIDE_TEST_MYSQL_VERSION=8.0 $(GO_TEST) ./source/... ./integration/...
+	ROWTIDE_TEST_MYSQL_VERSION=8.4 $(GO_TEST) ./source ./source/mysql/... ./integration/...
 
 lint: $(LINTERS)/.complete
 	go vet $(PKGS)

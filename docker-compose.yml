@@ -2,6 +2,8 @@
 #
 #   docker compose up --wait
 #   export ROWTIDE_TEST_POSTGRES=postgres://postgres:rowtide@127.0.0.1:5432/postgres
+#   export ROWTIDE_TEST_MYSQL=mysql://root:rowtide@127.0.0.1:3306
+#   export ROWTIDE_TEST_MARIADB=mariadb://root:rowtide@127.0.0.1:3307
 #   export ROWTIDE_TEST_CLICKHOUSE=clickhouse://rowtide:rowtide@127.0.0.1:9000
 #
 # The passwords are no secret, so the ports are open to this machine only.
@@ -28,6 +30,42 @@ services:
       test: [CMD, pg_isready, --host=127.0.0.1, --username=postgres]
       interval: 1s
       retries: 60
+
+  mysql:
+    image: mysql:9.6.0
+    command:
+      - --gtid-mode=ON
+      - --enforce-gtid-consistency=ON
+      - --binlog-row-metadata=FULL
+      - --max-connections=300
+      - --default-time-zone=+00:00
+    environment:
+      MYSQL_ROOT_PASSWORD: rowtide
+    ports:
+      - 127.0.0.1:3306:3306
+    healthcheck:
+      # Over TCP, as for PostgreSQL.
+      test: [CMD, mysqladmin, ping, --host=127.0.0.1, --user=root, --password=rowtide]
+      interval: 1s
+      retries: 120
+
+  mariadb:
+    image: mariadb:10.11
+    command:
+      - --log-bin=binlog
+      - --server-id=2
+      - --binlog-format=ROW
+      - --binlog-row-metadata=FULL
+      - --max-connections=300
+      - --default-time-zone=+00:00
+    environment:
+      MARIADB_ROOT_PASSWORD: rowtide
+    ports:
+      - 127.0.0.1:3307:3306
+    healthcheck:
+      test: [CMD, healthcheck.sh, --connect, --innodb_initialized]
+      interval: 1s
+      retries: 120
 
   clickhouse:
     image: clickhouse/clickhouse-server:26.7
