@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rowtide/rowtide/change"
+	st "github.com/rowtide/rowtide/source/internal/sourcetest"
 )
 
 const (
@@ -31,7 +32,7 @@ func race(b *testing.B, ours func() (rows int), peer func()) {
 	var ourTime, peerTime time.Duration
 	for b.Loop() {
 		began := time.Now()
-		equal(b, ours(), benchRows)
+		st.Equal(b, ours(), benchRows)
 		ourTime += time.Since(began)
 		began = time.Now()
 		peer()
@@ -43,7 +44,7 @@ func race(b *testing.B, ours func() (rows int), peer func()) {
 
 func setUpOrders(b *testing.B) *fixture {
 	f := setUp(b, ordersTable).choose("t").start()
-	f.ctx = context.Background()
+	f.Ctx = context.Background()
 	f.exec(fmt.Sprintf(ordersRows, benchRows) + "\n\nVACUUM t\n\nCHECKPOINT")
 	return f
 }
@@ -51,7 +52,7 @@ func setUpOrders(b *testing.B) *fixture {
 func refill(b *change.Batch) (rows int) {
 	rows = len(b.Rows)
 	b.Reset()
-	*b.Room = *boundless()
+	*b.Room = *st.Boundless()
 	b.Room.Memory = benchRoom
 	return rows
 }
@@ -59,34 +60,34 @@ func refill(b *change.Batch) (rows int) {
 // BenchmarkLoad decodes chunks one after another. Its peer is one COPY of the whole table, discarded.
 func BenchmarkLoad(b *testing.B) {
 	f := setUpOrders(b)
-	batch, conn := change.NewBatch(f.tables[0], boundless()), f.db.Conn(b)
+	batch, conn := change.NewBatch(f.Chosen[0], st.Boundless()), f.db.Conn(b)
 	refill(batch)
 	race(b, func() (rows int) {
-		ranges, _, err := f.Split(f.ctx, f.tables[0], 1)
-		must(b, err)
+		ranges, _, err := f.Split(f.Ctx, f.Chosen[0], 1)
+		st.Must(b, err)
 		for r, done := ranges[0], false; !done; rows += refill(batch) {
-			r, done, err = f.Read(f.ctx, r, batch)
-			must(b, err)
+			r, done, err = f.Read(f.Ctx, r, batch)
+			st.Must(b, err)
 		}
 		return rows
 	}, func() {
-		_, err := conn.CopyTo(f.ctx, io.Discard, "COPY t TO STDOUT")
-		must(b, err)
+		_, err := conn.CopyTo(f.Ctx, io.Discard, "COPY t TO STDOUT")
+		st.Must(b, err)
 	})
 }
 
 // BenchmarkBacklog decodes inserts, 100 to a transaction. Its peer is pg_recvlogical, which discards them.
 func BenchmarkBacklog(b *testing.B) {
 	f := setUpOrders(b)
-	end, err := f.Mark(f.ctx)
-	must(b, err)
-	batches := f.batches(boundless())
+	end, err := f.Mark(f.Ctx)
+	st.Must(b, err)
+	batches := f.Batches(st.Boundless())
 	refill(batches[0])
 	race(b, func() (rows int) {
 		defer f.hangUp()
-		for f.follow(); f.log.Reached() < end.Value; {
-			_, err := f.log.Next(batches, batches[0].Room, time.Time{})
-			must(b, err)
+		for f.follow(); f.Log.Reached() < end.Value; {
+			_, err := f.Log.Next(batches, batches[0].Room, time.Time{})
+			st.Must(b, err)
 			if batches[0].Room.Full() {
 				rows += refill(batches[0])
 			}
@@ -94,7 +95,7 @@ func BenchmarkBacklog(b *testing.B) {
 		return rows + refill(batches[0])
 	}, func() {
 		f.exec(`SELECT pg_copy_logical_replication_slot('$name', '$name_peer')`)
-		must(b, exec.Command(f.db.Server.Program("pg_recvlogical"), "--dbname", f.db.URL, "--slot", f.db.Name+"_peer", "--start", "--no-loop",
+		st.Must(b, exec.Command(f.db.Server.Program("pg_recvlogical"), "--dbname", f.db.URL, "--slot", f.db.Name+"_peer", "--start", "--no-loop",
 			"--endpos", end.Text, "--file", os.DevNull, "-o", "proto_version=1", "-o", "publication_names="+f.db.Name).Run())
 		f.await(`NOT (SELECT active FROM pg_replication_slots WHERE slot_name = '$name_peer')`)
 		f.exec(`SELECT pg_drop_replication_slot('$name_peer')`)

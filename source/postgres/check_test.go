@@ -6,18 +6,19 @@ import (
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/source"
+	st "github.com/rowtide/rowtide/source/internal/sourcetest"
 )
 
 func (f *fixture) problems() []change.Problem {
-	f.t.Helper()
-	problems, err := f.Check(f.ctx, f.memo, f.tables)
-	must(f.t, err)
+	f.T.Helper()
+	problems, err := f.Check(f.Ctx, f.Memo, f.Chosen)
+	st.Must(f.T, err)
 	return problems
 }
 
 // check returns the messages of Check, with $name for the fixture's name.
 func (f *fixture) check() (messages []string) {
-	f.t.Helper()
+	f.T.Helper()
 	for _, p := range f.problems() {
 		if p.Warning {
 			p.Message = "warning: " + p.Message
@@ -29,7 +30,7 @@ func (f *fixture) check() (messages []string) {
 
 // mend runs the SQL of each problem as an administrator would.
 func (f *fixture) mend() {
-	f.t.Helper()
+	f.T.Helper()
 	for _, p := range f.problems() {
 		f.exec(p.SQL)
 	}
@@ -43,26 +44,26 @@ func TestFixesGiveARoleAllItNeeds(t *testing.T) {
 	role, url := f.db.Role(t, "")
 	f.connect(url)
 	f.choose("t", "u")
-	equal(t, strings.ReplaceAll(strings.Join(f.check(), "\n"), strings.Replace(role, f.db.Name, "$name", 1), "R"), `role R may not read the log
+	st.Equal(t, strings.ReplaceAll(strings.Join(f.check(), "\n"), strings.Replace(role, f.db.Name, "$name", 1), "R"), `role R may not read the log
 role R needs CREATE on the database to make publication $name
 role R may not use the schema of app.t
 role R may not read app.t
 row-level security would hide rows of app.t from role R
 role R must own app.t to publish it
 role R must own public.u to publish it`)
-	fails(t, f.tryStart(source.Setup{}), nil, "ALTER ROLE "+role+" REPLICATION;")
-	lines(t, f.query(madeSQL))
+	st.Fails(t, f.TryStart(source.Setup{}), nil, "ALTER ROLE "+role+" REPLICATION;")
+	st.Lines(t, f.query(madeSQL))
 
 	f.mend()
-	lines(t, f.check())
-	lines(t, f.query(`SELECT pg_has_role('`+role+`', current_user, 'MEMBER')`), "f")
+	st.Lines(t, f.check())
+	st.Lines(t, f.query(`SELECT pg_has_role('`+role+`', current_user, 'MEMBER')`), "f")
 	f.start().follow().exec(`INSERT INTO app.t VALUES (2)`)
-	_, err := f.Fence(f.ctx, nil)
-	must(t, err)
-	lines(t, show(f.drain()...), "c 2")
-	lines(t, show(f.load(f.tables[0])...), "r 1", "r 2")
+	_, err := f.Fence(f.Ctx, nil)
+	st.Must(t, err)
+	st.Lines(t, st.Show(f.Drain()...), "c 2")
+	st.Lines(t, st.Show(f.Load(f.Chosen[0])...), "r 1", "r 2")
 	f.release()
-	lines(t, f.query(madeSQL))
+	st.Lines(t, f.query(madeSQL))
 }
 
 func TestProblemsAreMendedByTheirSQL(t *testing.T) {
@@ -75,40 +76,40 @@ func TestProblemsAreMendedByTheirSQL(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			f := setUp(t, sql).choose("t")
-			lines(t, f.check(), want)
+			st.Lines(t, f.check(), want)
 			f.mend()
-			lines(t, f.check())
+			st.Lines(t, f.check())
 		})
 	}
 }
 
 func TestPlacingColumnNeedsOldValuesInEveryPartition(t *testing.T) {
 	f := setUp(t, partitioned+`ALTER TABLE t REPLICA IDENTITY FULL; ALTER TABLE p1 REPLICA IDENTITY FULL`).choose("t")
-	f.tables[0].Columns[1].Places = true
-	lines(t, f.check(), "column n places rows in the destination, but the replica identity of partition public.p2 of public.t does not hold it")
+	f.Chosen[0].Columns[1].Places = true
+	st.Lines(t, f.check(), "column n places rows in the destination, but the replica identity of partition public.p2 of public.t does not hold it")
 	f.mend()
 	f.start().follow().exec(`INSERT INTO t VALUES (11); UPDATE t SET n = 1`)
-	lines(t, show(f.drain()...), "c 11 NULL NULL", "d* 11 NULL NULL", "c* 11 1 NULL")
+	st.Lines(t, st.Show(f.Drain()...), "c 11 NULL NULL", "d* 11 NULL NULL", "c* 11 1 NULL")
 }
 
 func TestFilteredPublication(t *testing.T) {
 	f := setUp(t, toasted).choose("t")
 	if f.query(`SELECT current_setting('server_version_num')::int < 150000`)[0] == "t" {
 		_, err := f.db.TryQuery(`CREATE PUBLICATION p FOR TABLE t WHERE (id > 0)`)
-		fails(t, err, nil, "syntax error") // filters came with version 15
+		st.Fails(t, err, nil, "syntax error") // filters came with version 15
 		return
 	}
 	f.exec(`CREATE PUBLICATION $name FOR TABLE t (id, n)`)
-	lines(t, f.check(), "publication $name filters the rows or columns of public.t")
+	st.Lines(t, f.check(), "publication $name filters the rows or columns of public.t")
 	f.mend()
-	lines(t, f.check())
+	st.Lines(t, f.check())
 
 	f.exec(`DROP PUBLICATION $name`)
 	f.start().exec(`ALTER PUBLICATION $name SET TABLE t WHERE (id > 5)`)
-	_, err := f.Include(f.ctx, f.memo, f.tables[0])
-	must(t, err)
+	_, err := f.Include(f.Ctx, f.Memo, f.Chosen[0])
+	st.Must(t, err)
 	f.follow().exec(`INSERT INTO t VALUES (1)`)
-	lines(t, show(f.drain()...), "c 1 NULL NULL")
+	st.Lines(t, st.Show(f.Drain()...), "c 1 NULL NULL")
 }
 
 func TestUnusableSlots(t *testing.T) {
@@ -118,8 +119,8 @@ func TestUnusableSlots(t *testing.T) {
 		"without two-phase decoding":                `SELECT pg_create_logical_replication_slot('$name', 'pgoutput', false, true)`,
 	} {
 		f := setUp(t, toasted+"\n\n"+sql).choose("t")
-		fails(t, f.tryStart(source.Setup{Renew: true}), nil, want)
-		lines(t, f.query(madeSQL), "slot")
+		st.Fails(t, f.TryStart(source.Setup{Renew: true}), nil, want)
+		st.Lines(t, f.query(madeSQL), "slot")
 	}
 }
 
@@ -131,8 +132,8 @@ func TestKeysAndUnfitTables(t *testing.T) {
 		CREATE TABLE e_deferrable (a int PRIMARY KEY DEFERRABLE); ALTER TABLE e_deferrable REPLICA IDENTITY FULL;
 		CREATE TABLE f_generated (a int, b int GENERATED ALWAYS AS (a * 2) STORED PRIMARY KEY);`+partitioned)
 	describe := func() (got []string, fixes string) {
-		all, err := f.Tables(f.ctx)
-		must(t, err)
+		all, err := f.Tables(f.Ctx)
+		st.Must(t, err)
 		for _, found := range all {
 			if found.Unfit == nil {
 				got = append(got, found.Table.ID()+": "+strings.Join(found.Table.Key, ", "))
@@ -143,7 +144,7 @@ func TestKeysAndUnfitTables(t *testing.T) {
 		return got, fixes
 	}
 	got, fixes := describe()
-	lines(t, got, "public.a_unique: b, a",
+	st.Lines(t, got, "public.a_unique: b, a",
 		"the replica identity of public.b_unidentified does not hold its key (a)",
 		"the replica identity of public.c_nothing does not hold its key (a)",
 		"public.d_nullable has no primary key, and no unique index on NOT NULL columns",
@@ -152,6 +153,6 @@ func TestKeysAndUnfitTables(t *testing.T) {
 		"public.t: id")
 	f.exec(fixes)
 	got, _ = describe()
-	lines(t, got[1:3], "public.b_unidentified: a", "public.c_nothing: a")
-	equal(t, f.found("f_generated").Notes[0].Message, "column b of public.f_generated is generated, and is left out")
+	st.Lines(t, got[1:3], "public.b_unidentified: a", "public.c_nothing: a")
+	st.Equal(t, f.Find("f_generated").Notes[0].Message, "column b of public.f_generated is generated, and is left out")
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/rowtide/rowtide/source"
+	st "github.com/rowtide/rowtide/source/internal/sourcetest"
 )
 
 func TestInspect(t *testing.T) {
@@ -50,57 +51,43 @@ func TestInspect(t *testing.T) {
 	for i, c := range cases {
 		f.exec(fmt.Sprintf("CREATE SCHEMA s%02d; SET search_path = s%02[1]d; %s", i, c.before))
 	}
-	all, err := f.Tables(f.ctx)
-	must(t, err)
+	all, err := f.Tables(f.Ctx)
+	st.Must(t, err)
 	for _, found := range all {
 		if found.Table.Name == "t" {
-			f.tables = append(f.tables, found.Table)
+			f.Chosen = append(f.Chosen, found.Table)
 		}
 	}
 	f.start()
 	for i, c := range cases {
 		f.exec(fmt.Sprintf("SET search_path = s%02d; %s", i, c.sql))
 	}
-	for i, d := range f.inspect() {
+	for i, d := range f.Drifts() {
 		if c := cases[i]; d.Verdict != c.verdict || !strings.Contains(d.Reason, c.reason) {
 			t.Errorf("%s: got verdict %d (%s), want %d (%s)", c.sql, d.Verdict, d.Reason, c.verdict, c.reason)
 		}
 	}
-	for i, d := range f.inspect() {
+	for i, d := range f.Drifts() {
 		if c := cases[i]; c.verdict != source.Reshaped && d.Verdict != source.Same {
 			t.Errorf("%s: with the new fingerprint, got verdict %d (%s)", c.sql, d.Verdict, d.Reason)
 		}
 	}
 }
 
-// inspect keeps the new fingerprints.
-func (f *fixture) inspect() []source.Drift {
-	f.t.Helper()
-	drifts, err := f.Inspect(f.ctx, f.tables)
-	must(f.t, err)
-	equal(f.t, len(drifts), len(f.tables))
-	for i, d := range drifts {
-		if d.Verdict != source.Reshaped {
-			f.tables[i].Fingerprint = d.Fingerprint
-		}
-	}
-	return drifts
-}
-
 func TestPublicationEditsMakeTablesStale(t *testing.T) {
 	f := setUp(t, toasted+`CREATE TABLE late (id int PRIMARY KEY)`).choose("t").start()
-	_, err := f.Include(f.ctx, f.memo, f.found("late").Table)
-	must(t, err)
-	equal(t, f.inspect()[0].Verdict, source.Same)
+	_, err := f.Include(f.Ctx, f.Memo, f.Find("late").Table)
+	st.Must(t, err)
+	st.Equal(t, f.Drifts()[0].Verdict, source.Same)
 
 	f.exec("ALTER PUBLICATION $name SET (publish = 'insert')\n\nALTER PUBLICATION $name SET (publish = 'insert, update, delete, truncate')")
-	equal(t, f.inspect()[0].Verdict, source.Stale)
+	st.Equal(t, f.Drifts()[0].Verdict, source.Stale)
 
 	f.exec(`ALTER PUBLICATION $name DROP TABLE t`)
 	for range 2 {
-		equal(t, f.inspect()[0].Verdict, source.Stale)
+		st.Equal(t, f.Drifts()[0].Verdict, source.Stale)
 	}
-	f.tables[0].Fingerprint, err = f.Include(f.ctx, f.memo, f.tables[0])
-	must(t, err)
-	equal(t, f.inspect()[0].Verdict, source.Same)
+	f.Chosen[0].Fingerprint, err = f.Include(f.Ctx, f.Memo, f.Chosen[0])
+	st.Must(t, err)
+	st.Equal(t, f.Drifts()[0].Verdict, source.Same)
 }

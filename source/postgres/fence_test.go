@@ -10,38 +10,39 @@ import (
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/internal/testbed"
 	"github.com/rowtide/rowtide/lsn"
+	st "github.com/rowtide/rowtide/source/internal/sourcetest"
 )
 
 // fenceBehind requires a fence to wait for a blocker whose description has the text, and then calls release.
 func (f *fixture) fenceBehind(text string, release func()) (floor lsn.Offset) {
-	f.t.Helper()
+	f.T.Helper()
 	released := false
-	floor, err := f.Fence(f.ctx, func(blocker string) {
+	floor, err := f.Fence(f.Ctx, func(blocker string) {
 		if !released && strings.Contains(blocker, text) {
 			released = true
 			release()
 		}
 	})
-	must(f.t, err)
-	equal(f.t, released, true)
+	st.Must(f.T, err)
+	st.Equal(f.T, released, true)
 	return floor
 }
 
 func TestFenceWaitsForAWriterFromBeforeTheTableWasPublished(t *testing.T) {
 	f := setUp(t, toasted).start()
 	writer := f.session(`BEGIN; INSERT INTO t VALUES (1)`)
-	_, err := f.Include(f.ctx, f.memo, f.choose("t").tables[0])
-	must(t, err)
+	_, err := f.Include(f.Ctx, f.Memo, f.choose("t").Chosen[0])
+	st.Must(t, err)
 	f.fenceBehind(fmt.Sprint("process ", writer.PID()), func() { f.on(writer, `INSERT INTO t VALUES (2); COMMIT`) })
-	lines(t, firstColumn(f.load(f.tables[0])...), "1", "2")
+	st.Lines(t, st.FirstColumn(f.Load(f.Chosen[0])...), "1", "2")
 }
 
 func TestFenceIgnoresOtherDatabasesAndReaders(t *testing.T) {
 	f := setUp(t, toasted)
 	setUp(t, toasted).session(`BEGIN; INSERT INTO t VALUES (1)`)
 	f.session(`BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM t`)
-	_, err := f.Fence(f.ctx, nil)
-	must(t, err)
+	_, err := f.Fence(f.Ctx, nil)
+	st.Must(t, err)
 }
 
 func TestCommitThatIsLoggedButNotVisible(t *testing.T) {
@@ -53,27 +54,27 @@ func TestCommitThatIsLoggedButNotVisible(t *testing.T) {
 	db.Server.Start(t)
 	f := setUpOn(t, db, toasted+`INSERT INTO t VALUES (1, 0)`).choose("t").start().follow()
 
-	committed := background(func() error { _, err := db.TryQuery(`SET synchronous_commit = on; UPDATE t SET n = 1`); return err })
+	committed := st.Background(func() error { _, err := db.TryQuery(`SET synchronous_commit = on; UPDATE t SET n = 1`); return err })
 	f.await(`EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')`)
-	logged := f.drain()[0]
-	lines(t, show(logged), "u 1 1 NULL")
-	lines(t, f.query(`SELECT n FROM t`), "0")
+	logged := f.Drain()[0]
+	st.Lines(t, st.Show(logged), "u 1 1 NULL")
+	st.Lines(t, f.query(`SELECT n FROM t`), "0")
 
-	into := change.NewBatch(f.tables[0], boundless())
-	brief, cancel := context.WithTimeout(f.ctx, 200*time.Millisecond)
+	into := change.NewBatch(f.Chosen[0], st.Boundless())
+	brief, cancel := context.WithTimeout(f.Ctx, 200*time.Millisecond)
 	defer cancel()
-	fails(t, f.Lookup(brief, logged, []int{0}, into), context.DeadlineExceeded, "")
+	st.Fails(t, f.Lookup(brief, logged, []int{0}, into), context.DeadlineExceeded, "")
 
 	floor := f.fenceBehind("process", func() { f.exec(`SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`) })
-	equal(t, floor.Value > logged.Rows[0].Version.Value(), true)
-	lines(t, show(f.load(f.tables[0])...), "r 1 1 NULL")
-	must(t, f.Lookup(f.ctx, logged, []int{0}, into))
-	lines(t, show(into), "r 1 1 NULL")
-	must(t, committed())
+	st.Equal(t, floor.Value > logged.Rows[0].Version.Value(), true)
+	st.Lines(t, st.Show(f.Load(f.Chosen[0])...), "r 1 1 NULL")
+	st.Must(t, f.Lookup(f.Ctx, logged, []int{0}, into))
+	st.Lines(t, st.Show(into), "r 1 1 NULL")
+	st.Must(t, committed())
 
 	f.exec(`BEGIN; UPDATE t SET n = 2; PREPARE TRANSACTION 'pending'`)
 	f.fenceBehind("prepared as 'pending'", func() { f.exec(`COMMIT PREPARED 'pending'`) })
-	lines(t, show(f.load(f.tables[0])...), "r 1 2 NULL")
+	st.Lines(t, st.Show(f.Load(f.Chosen[0])...), "r 1 2 NULL")
 }
 
 func TestRowsThatWereReadSurviveACrash(t *testing.T) {
@@ -81,10 +82,10 @@ func TestRowsThatWereReadSurviveACrash(t *testing.T) {
 	db := testbed.OwnPostgres(t, "wal_writer_delay=10s", "autovacuum=off")
 	f := setUpOn(t, db, toasted).choose("t")
 	f.exec(`SET synchronous_commit = off; INSERT INTO t VALUES (1)`)
-	lines(t, firstColumn(f.load(f.tables[0])...), "1")
+	st.Lines(t, st.FirstColumn(f.Load(f.Chosen[0])...), "1")
 	db.Server.Stop(t, "immediate")
 	db.Server.Start(t)
-	lines(t, f.query(`SELECT id FROM t`), "1")
+	st.Lines(t, f.query(`SELECT id FROM t`), "1")
 }
 
 // After a switch of segments, the insert position lies beyond a page header that no record has yet followed.
@@ -92,9 +93,9 @@ func TestMarkIsReachedOnAnIdleLog(t *testing.T) {
 	t.Parallel()
 	f := setUpOn(t, testbed.OwnPostgres(t, "autovacuum=off"), toasted).choose("t").start().follow()
 	f.exec(`SELECT pg_switch_wal()`)
-	mark, err := f.Mark(f.ctx)
-	must(t, err)
+	mark, err := f.Mark(f.Ctx)
+	st.Must(t, err)
 	const segment, header = 16 << 20, 40
-	equal(t, mark.Value%segment == header, false)
-	equal(t, f.drain()[0].Empty(), true)
+	st.Equal(t, mark.Value%segment == header, false)
+	st.Equal(t, f.Drain()[0].Empty(), true)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/internal/testbed"
 	"github.com/rowtide/rowtide/source"
+	st "github.com/rowtide/rowtide/source/internal/sourcetest"
 	"github.com/rowtide/rowtide/source/postgres"
 )
 
@@ -29,7 +30,7 @@ func serverProgram(t *testing.T, db *testbed.PGDatabase, name string, args ...st
 	cmd.Dir = db.Server.DataDir
 	if os.Geteuid() == 0 {
 		info, err := os.Stat(cmd.Dir)
-		must(t, err)
+		st.Must(t, err)
 		owner := info.Sys().(*syscall.Stat_t)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: owner.Uid, Gid: owner.Gid}}
 	}
@@ -43,19 +44,19 @@ func TestServerSettings(t *testing.T) {
 	db := testbed.OwnPostgres(t, "wal_level=replica", "max_replication_slots=0", "max_wal_senders=0",
 		"synchronous_commit=local", "synchronous_standby_names=ANY 1 (a, *)")
 	f := setUpOn(t, db, toasted).choose("t")
-	lines(t, f.check(), "wal_level is replica, and must be logical", "no replication slot is free (max_replication_slots is 0)",
+	st.Lines(t, f.check(), "wal_level is replica, and must be logical", "no replication slot is free (max_replication_slots is 0)",
 		"no WAL sender is free (max_wal_senders is 0)",
 		"synchronous_standby_names (ANY 1 (a, *)) matches rowtide, so commits would wait for the destination")
-	fails(t, f.tryStart(source.Setup{}), nil, "ALTER SYSTEM SET wal_level = logical;")
-	lines(t, f.query(madeSQL))
+	st.Fails(t, f.TryStart(source.Setup{}), nil, "ALTER SYSTEM SET wal_level = logical;")
+	st.Lines(t, f.query(madeSQL))
 
 	f.mend()
 	f.exec(`ALTER SYSTEM SET synchronous_standby_names = 'a'`)
 	db.Server.Stop(t, "fast")
-	_, err := f.Tables(f.ctx)
-	classified(t, err, change.Transient, false)
+	_, err := f.Tables(f.Ctx)
+	st.Classified(t, err, change.Transient, false)
 	db.Server.Start(t)
-	lines(t, f.check())
+	st.Lines(t, f.check())
 }
 
 func TestInvalidatedSlot(t *testing.T) {
@@ -69,26 +70,26 @@ func TestFailoverAndAnotherServer(t *testing.T) {
 	t.Parallel()
 	db := testbed.OwnPostgres(t)
 	f := setUpOn(t, db, toasted).choose("t").start()
-	before, err := f.Identify(f.ctx)
-	must(t, err)
+	before, err := f.Identify(f.Ctx)
+	st.Must(t, err)
 
 	// The testbed's servers are copies of one, so it is the memo that must differ.
-	f.memo = strings.Replace(f.memo, `"system":"`, `"system":"1`, 1)
+	f.Memo = strings.Replace(f.Memo, `"system":"`, `"system":"1`, 1)
 	f.requireLost("another server")
 	f.hangUp()
 	f.exec(`TRUNCATE t`)
 
 	db.Server.Stop(t, "fast")
-	must(t, os.WriteFile(filepath.Join(db.Server.DataDir, "standby.signal"), nil, 0o644))
+	st.Must(t, os.WriteFile(filepath.Join(db.Server.DataDir, "standby.signal"), nil, 0o644))
 	db.Server.Start(t)
 	f.connect(db.URL)
-	classified(t, f.status(), change.Transient, false)
-	lines(t, f.check(), "the server is a standby")
+	st.Classified(t, f.status(), change.Transient, false)
+	st.Lines(t, f.check(), "the server is a standby")
 	f.exec(`SELECT pg_promote()`)
 	f.requireLost("timeline 2, not 1")
-	after, err := f.Identify(f.ctx)
-	must(t, err)
-	equal(t, after, before)
+	after, err := f.Identify(f.Ctx)
+	st.Must(t, err)
+	st.Equal(t, after, before)
 }
 
 // A server that shuts down waits for its readers, and Stop fails if it waits for ever.
@@ -99,20 +100,20 @@ func TestShutdownIsNotHeldUp(t *testing.T) {
 	for _, reading := range []bool{true, false} {
 		f.follow().exec(`INSERT INTO t SELECT count(*) FROM t`)
 		readOn := func() (err error) {
-			for room := boundless(); err == nil; {
-				_, err = f.log.Next(f.batches(room), room, time.Time{})
+			for room := st.Boundless(); err == nil; {
+				_, err = f.Log.Next(f.Batches(room), room, time.Time{})
 			}
 			return err
 		}
 		if reading {
-			readOn = background(readOn)
+			readOn = st.Background(readOn)
 		}
 		db.Server.Stop(t, "fast")
-		classified(t, readOn(), change.Transient, false)
+		st.Classified(t, readOn(), change.Transient, false)
 		db.Server.Start(t)
 		f.connect(db.URL)
 	}
-	lines(t, firstColumn(f.follow().drain()...), "0", "1")
+	st.Lines(t, st.FirstColumn(f.follow().Drain()...), "0", "1")
 }
 
 func TestTextThatIsNotUTF8(t *testing.T) {
@@ -121,27 +122,27 @@ func TestTextThatIsNotUTF8(t *testing.T) {
 	db.Exec(t, `CREATE DATABASE raw ENCODING 'SQL_ASCII' TEMPLATE template0`)
 	db.URL = strings.Replace(db.URL, db.Name, "raw", 1)
 	f := setUpOn(t, db, toasted).choose("t").start().follow()
-	lines(t, f.check(), "warning: the database's encoding is SQL_ASCII, and text that is not UTF-8 will stop the pipeline")
+	st.Lines(t, f.check(), "warning: the database's encoding is SQL_ASCII, and text that is not UTF-8 will stop the pipeline")
 	f.exec(`INSERT INTO t VALUES (1, 0, E'\xff')`)
-	_, err := f.tryDrain()
-	fails(t, err, change.ErrHistoryLost, "not valid UTF-8")
-	_, err = f.tryLoad(f.tables[0], 1, *boundless())
-	fails(t, err, nil, "not valid UTF-8")
-	classified(t, err, change.Permanent, true)
+	_, err := f.TryDrain()
+	st.Fails(t, err, change.ErrHistoryLost, "not valid UTF-8")
+	_, err = f.TryLoad(f.Chosen[0], 1, *st.Boundless())
+	st.Fails(t, err, nil, "not valid UTF-8")
+	st.Classified(t, err, change.Permanent, true)
 }
 
 func TestTLS(t *testing.T) {
 	t.Parallel()
 	db := testbed.OwnPostgres(t)
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	st.Must(t, err)
 	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	must(t, err)
+	st.Must(t, err)
 	private, err := x509.MarshalPKCS8PrivateKey(key)
-	must(t, err)
+	st.Must(t, err)
 	for name, block := range map[string]*pem.Block{"server.crt": {Type: "CERTIFICATE", Bytes: certificate}, "server.key": {Type: "PRIVATE KEY", Bytes: private}} {
-		must(t, os.WriteFile(filepath.Join(db.Server.DataDir, name), pem.EncodeToMemory(block), 0o600))
+		st.Must(t, os.WriteFile(filepath.Join(db.Server.DataDir, name), pem.EncodeToMemory(block), 0o600))
 	}
 	db.Exec(t, `ALTER SYSTEM SET ssl = on`)
 	db.Server.Stop(t, "fast")
@@ -149,14 +150,14 @@ func TestTLS(t *testing.T) {
 
 	f := setUpOn(t, db, toasted)
 	f.connect(db.URL + "?sslmode=verify-full&sslrootcert=" + filepath.Join(db.Server.DataDir, "server.crt"))
-	f.choose("t").start().follow().drain()
+	f.choose("t").start().follow().Drain()
 	// A deadline that passes must leave the encrypted stream usable.
-	for room, boundary := boundless(), true; boundary; {
-		boundary, err = f.log.Next(f.batches(room), room, time.Now().Add(10*time.Millisecond))
-		must(t, err)
+	for room, boundary := st.Boundless(), true; boundary; {
+		boundary, err = f.Log.Next(f.Batches(room), room, time.Now().Add(10*time.Millisecond))
+		st.Must(t, err)
 	}
 	f.exec(`INSERT INTO t VALUES (1, 0, repeat('x', 90000))`)
-	lines(t, show(f.drain()[0], f.load(f.tables[0])[0]), "c 1 0 x×90000", "r 1 0 x×90000")
+	st.Lines(t, st.Show(f.Drain()[0], f.Load(f.Chosen[0])[0]), "c 1 0 x×90000", "r 1 0 x×90000")
 }
 
 func TestRefusedConnections(t *testing.T) {
@@ -169,13 +170,13 @@ func TestRefusedConnections(t *testing.T) {
 		"check sslmode":               func(u *url.URL) { u.RawQuery = "sslmode=verify-full" },
 	} {
 		u, err := url.Parse(f.db.URL)
-		must(t, err)
+		st.Must(t, err)
 		edit(u)
 		f.connect(u.String())
-		_, err = f.Tables(f.ctx)
-		fails(t, err, nil, want)
-		classified(t, err, change.Permanent, false)
-		equal(t, strings.Contains(err.Error(), password) || strings.Contains(err.Error(), "\n"), false)
+		_, err = f.Tables(f.Ctx)
+		st.Fails(t, err, nil, want)
+		st.Classified(t, err, change.Permanent, false)
+		st.Equal(t, strings.Contains(err.Error(), password) || strings.Contains(err.Error(), "\n"), false)
 	}
 }
 
@@ -189,22 +190,22 @@ func TestBadConfig(t *testing.T) {
 		"publication name": {URL: good, Slot: "s", Publication: strings.Repeat("p", 64)},
 	} {
 		_, err := postgres.New(c)
-		fails(t, err, nil, want)
-		equal(t, strings.Contains(err.Error(), "hunter2"), false)
+		st.Fails(t, err, nil, want)
+		st.Equal(t, strings.Contains(err.Error(), "hunter2"), false)
 	}
 	name, err := postgres.Database(good)
-	must(t, err)
-	equal(t, name, "shop")
+	st.Must(t, err)
+	st.Equal(t, name, "shop")
 }
 
 func TestParsePosition(t *testing.T) {
 	var src postgres.Source
 	p, err := src.ParsePosition("1/a")
-	must(t, err)
-	equal(t, p.Value, 1<<32|10)
-	equal(t, p.Text, "1/A")
+	st.Must(t, err)
+	st.Equal(t, p.Value, 1<<32|10)
+	st.Equal(t, p.Text, "1/A")
 	for _, bad := range []string{"", "12", "1/2/3", "1/100000000", "1/2 "} {
 		_, err := src.ParsePosition(bad)
-		fails(t, err, nil, "write an LSN")
+		st.Fails(t, err, nil, "write an LSN")
 	}
 }

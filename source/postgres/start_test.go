@@ -10,6 +10,7 @@ import (
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/source"
+	st "github.com/rowtide/rowtide/source/internal/sourcetest"
 )
 
 const (
@@ -21,63 +22,63 @@ const (
 )
 
 func (f *fixture) release() string {
-	f.t.Helper()
+	f.T.Helper()
 	f.hangUp()
-	report, err := f.Release(f.ctx, f.memo)
-	must(f.t, err)
+	report, err := f.Release(f.Ctx, f.Memo)
+	st.Must(f.T, err)
 	return strings.ReplaceAll(strings.Join(report, "\n"), f.db.Name, "$name")
 }
 
 func TestOwnSlotAndPublication(t *testing.T) {
 	f := setUp(t, toasted+`CREATE TABLE late (id int PRIMARY KEY); CREATE TABLE keyless (a int)`).choose("t").start()
-	must(t, f.tryStart(source.Setup{})) // as after a crash
-	lines(t, f.query(madeSQL), "slot", "publication")
+	st.Must(t, f.TryStart(source.Setup{})) // as after a crash
+	st.Lines(t, f.query(madeSQL), "slot", "publication")
 
-	late := f.found("late").Table
+	late := f.Find("late").Table
 	for range 2 {
-		_, err := f.Include(f.ctx, f.memo, late)
-		must(t, err)
+		_, err := f.Include(f.Ctx, f.Memo, late)
+		st.Must(t, err)
 	}
-	_, err := f.Include(f.ctx, f.memo, f.found("keyless").Table)
-	classified(t, err, change.Permanent, true)
-	lines(t, f.query(memberSQL), "late", "t")
+	_, err := f.Include(f.Ctx, f.Memo, f.Find("keyless").Table)
+	st.Classified(t, err, change.Permanent, true)
+	st.Lines(t, f.query(memberSQL), "late", "t")
 
 	f.exec(`ALTER TABLE late RENAME TO renamed`)
 	for range 2 {
-		must(t, f.Exclude(f.ctx, f.memo, late))
+		st.Must(t, f.Exclude(f.Ctx, f.Memo, late))
 	}
-	lines(t, f.query(memberSQL), "t")
+	st.Lines(t, f.query(memberSQL), "t")
 
-	status, err := f.Status(f.ctx, f.memo, func() lsn.Position { return f.from.Position })
-	must(t, err)
-	equal(t, status.Retained > 0 && status.End.Value > f.from.Value && status.End.Time.After(f.from.Time), true)
+	status, err := f.Status(f.Ctx, f.Memo, func() lsn.Position { return f.From.Position })
+	st.Must(t, err)
+	st.Equal(t, status.Retained > 0 && status.End.Value > f.From.Value && status.End.Time.After(f.From.Time), true)
 
-	equal(t, f.release(), "dropped slot $name\ndropped publication $name")
-	lines(t, f.query(madeSQL))
-	equal(t, f.release(), "")
+	st.Equal(t, f.release(), "dropped slot $name\ndropped publication $name")
+	st.Lines(t, f.query(madeSQL))
+	st.Equal(t, f.release(), "")
 }
 
 func TestLostState(t *testing.T) {
 	f := setUp(t, toasted).choose("t").start()
-	f.memo = ""
-	_, err := f.Check(f.ctx, f.memo, f.tables)
-	fails(t, err, change.ErrHistoryLost, "no record")
-	fails(t, f.tryStart(source.Setup{}), change.ErrHistoryLost, "no record")
-	equal(t, f.memo, "")
-	must(t, f.tryStart(source.Setup{Renew: true}))
+	f.Memo = ""
+	_, err := f.Check(f.Ctx, f.Memo, f.Chosen)
+	st.Fails(t, err, change.ErrHistoryLost, "no record")
+	st.Fails(t, f.TryStart(source.Setup{}), change.ErrHistoryLost, "no record")
+	st.Equal(t, f.Memo, "")
+	st.Must(t, f.TryStart(source.Setup{Renew: true}))
 	f.follow().exec(`INSERT INTO t VALUES (1)`)
-	lines(t, show(f.drain()...), "c 1 NULL NULL")
+	st.Lines(t, st.Show(f.Drain()...), "c 1 NULL NULL")
 
-	f.memo = ""
+	f.Memo = ""
 	f.release()
-	lines(t, f.query(madeSQL))
+	st.Lines(t, f.query(madeSQL))
 }
 
 func TestReleaseSparesASlotInUse(t *testing.T) {
 	f := setUp(t, toasted).choose("t").start().follow()
-	_, err := f.Release(f.ctx, "")
-	classified(t, err, change.Transient, false)
-	lines(t, f.query(madeSQL), "slot", "publication")
+	_, err := f.Release(f.Ctx, "")
+	st.Classified(t, err, change.Transient, false)
+	st.Lines(t, f.query(madeSQL), "slot", "publication")
 }
 
 func TestAdministratorsSlotAndPublication(t *testing.T) {
@@ -85,69 +86,69 @@ func TestAdministratorsSlotAndPublication(t *testing.T) {
 	_, url := f.db.Role(t, "REPLICATION")
 	f.connect(url)
 	f.choose("t").start().follow().exec(`INSERT INTO t VALUES (1)`)
-	lines(t, show(f.drain()...), "c 1 NULL NULL")
-	lines(t, show(f.load(f.tables[0])...), "r 1 NULL NULL")
+	st.Lines(t, st.Show(f.Drain()...), "c 1 NULL NULL")
+	st.Lines(t, st.Show(f.Load(f.Chosen[0])...), "r 1 NULL NULL")
 
-	_, err := f.Include(f.ctx, f.memo, f.found("late").Table)
-	fails(t, err, nil, `ADD TABLE ONLY "public"."late";`)
-	classified(t, err, change.Permanent, true)
-	must(t, f.Exclude(f.ctx, f.memo, f.tables[0]))
-	equal(t, f.release(), "left slot $name to its administrator; it retains log until: SELECT pg_drop_replication_slot('$name');\n"+
+	_, err := f.Include(f.Ctx, f.Memo, f.Find("late").Table)
+	st.Fails(t, err, nil, `ADD TABLE ONLY "public"."late";`)
+	st.Classified(t, err, change.Permanent, true)
+	st.Must(t, f.Exclude(f.Ctx, f.Memo, f.Chosen[0]))
+	st.Equal(t, f.release(), "left slot $name to its administrator; it retains log until: SELECT pg_drop_replication_slot('$name');\n"+
 		"left publication $name to its administrator")
-	lines(t, f.query(madeSQL), "slot", "publication")
-	lines(t, f.query(memberSQL), "t")
+	st.Lines(t, f.query(madeSQL), "slot", "publication")
+	st.Lines(t, f.query(memberSQL), "t")
 }
 
 func TestOwnSlotBesideAdministratorsPublication(t *testing.T) {
 	f := setUp(t, toasted+`CREATE PUBLICATION $name FOR ALL TABLES`).choose("t").start().start()
-	equal(t, f.release(), "dropped slot $name\nleft publication $name to its administrator")
-	lines(t, f.query(madeSQL), "publication")
+	st.Equal(t, f.release(), "dropped slot $name\nleft publication $name to its administrator")
+	st.Lines(t, f.query(madeSQL), "publication")
 }
 
 func TestTakeOverAtAPosition(t *testing.T) {
 	f := setUp(t, toasted).choose("t")
-	fails(t, f.tryStart(source.Setup{At: "0/1"}), nil, "a new slot cannot start at 0/1")
-	lines(t, f.query(madeSQL))
+	st.Fails(t, f.TryStart(source.Setup{At: "0/1"}), nil, "a new slot cannot start at 0/1")
+	st.Lines(t, f.query(madeSQL))
 
 	f.exec(theirs + "\n\nINSERT INTO t VALUES (1)")
-	at, err := f.Mark(f.ctx)
-	must(t, err)
+	at, err := f.Mark(f.Ctx)
+	st.Must(t, err)
 	f.exec(`INSERT INTO t VALUES (2)`)
 	for _, bad := range []string{"0/1", "FFFF/0"} {
-		fails(t, f.tryStart(source.Setup{At: bad}), nil, "give a position from")
+		st.Fails(t, f.TryStart(source.Setup{At: bad}), nil, "give a position from")
 	}
-	equal(t, f.memo, "")
-	must(t, f.tryStart(source.Setup{At: at.Text}))
-	lines(t, show(f.follow().drain()...), "c 2 NULL NULL")
+	st.Equal(t, f.Memo, "")
+	st.Must(t, f.TryStart(source.Setup{At: at.Text}))
+	st.Lines(t, st.Show(f.follow().Drain()...), "c 2 NULL NULL")
 }
 
 func TestFailedStartLeavesNothing(t *testing.T) {
 	f := setUp(t, toasted).choose("t")
 	refusal := errors.New("the disk is full")
-	_, err := f.Start(f.ctx, source.Setup{Tables: f.tables, Save: func(string) error { return refusal }})
-	fails(t, err, refusal, "")
-	lines(t, f.query(madeSQL))
+	_, err := f.Start(f.Ctx, source.Setup{Tables: f.Chosen, Save: func(string) error { return refusal }})
+	st.Fails(t, err, refusal, "")
+	st.Lines(t, f.query(madeSQL))
 
 	// It is given up while an open transaction holds up the slot.
 	writer := f.session(`BEGIN; SELECT pg_current_xact_id()`)
-	whole := f.ctx
+	whole := f.Ctx
 	ctx, cancel := context.WithCancel(whole)
 	defer cancel()
-	f.ctx = ctx
-	err = f.tryStart(source.Setup{Waiting: func(blocker string) {
+	f.Ctx = ctx
+	err = f.TryStart(source.Setup{Waiting: func(blocker string) {
 		if strings.Contains(blocker, fmt.Sprint("process ", writer.PID())) {
 			cancel()
 		}
 	}})
-	f.ctx = whole
-	fails(t, err, context.Canceled, "")
-	lines(t, f.query(madeSQL))
-	equal(t, f.memo, "")
+	f.Ctx = whole
+	st.Fails(t, err, context.Canceled, "")
+	st.Lines(t, f.query(madeSQL))
+	st.Equal(t, f.Memo, "")
 	f.on(writer, "ROLLBACK")
 
 	f.exec(`ALTER TABLE t DROP CONSTRAINT t_pkey`)
-	fails(t, f.tryStart(source.Setup{}), nil, "no primary key")
-	lines(t, f.query(madeSQL))
+	st.Fails(t, f.TryStart(source.Setup{}), nil, "no primary key")
+	st.Lines(t, f.query(madeSQL))
 }
 
 func TestLostHistoryIsNoticedAndRenewed(t *testing.T) {
@@ -160,7 +161,7 @@ func TestLostHistoryIsNoticedAndRenewed(t *testing.T) {
 	} {
 		t.Run(reason, func(t *testing.T) {
 			f := setUp(t, toasted).choose("t").start()
-			must(t, f.status())
+			st.Must(t, f.status())
 			f.exec(sql)
 			f.requireLost(strings.ReplaceAll(reason, "$name", f.db.Name))
 		})
@@ -168,42 +169,42 @@ func TestLostHistoryIsNoticedAndRenewed(t *testing.T) {
 }
 
 func (f *fixture) requireLost(reason string) {
-	f.t.Helper()
-	fails(f.t, f.status(), change.ErrHistoryLost, reason)
-	_, err := f.tryFollow()
-	fails(f.t, err, change.ErrHistoryLost, reason)
-	must(f.t, f.tryStart(source.Setup{Renew: true}))
+	f.T.Helper()
+	st.Fails(f.T, f.status(), change.ErrHistoryLost, reason)
+	_, err := f.TryFollow()
+	st.Fails(f.T, err, change.ErrHistoryLost, reason)
+	st.Must(f.T, f.TryStart(source.Setup{Renew: true}))
 	f.follow().exec(`INSERT INTO t VALUES (1)`)
-	lines(f.t, show(f.drain()...), "c 1 NULL NULL")
+	st.Lines(f.T, st.Show(f.Drain()...), "c 1 NULL NULL")
 }
 
 func TestCheckpointBeyondTheLogIsLostHistory(t *testing.T) {
 	f := setUp(t, toasted).choose("t").start()
-	f.from.Value += 1 << 40
+	f.From.Value += 1 << 40
 	f.requireLost("the server's log ends at")
 }
 
 func TestMemoOfAnotherDatabaseIsLostHistory(t *testing.T) {
 	other := setUp(t, toasted).choose("t").start()
 	f := setUp(t, toasted).choose("t")
-	f.memo = other.memo
+	f.Memo = other.Memo
 	f.requireLost("another database")
-	must(t, other.status())
+	st.Must(t, other.status())
 
-	ours, err := f.Identify(f.ctx)
-	must(t, err)
-	others, err := other.Identify(f.ctx)
-	must(t, err)
-	equal(t, ours == others, false)
+	ours, err := f.Identify(f.Ctx)
+	st.Must(t, err)
+	others, err := other.Identify(f.Ctx)
+	st.Must(t, err)
+	st.Equal(t, ours == others, false)
 }
 
 func TestCheckpointThatMovesDuringStatusIsNoAlarm(t *testing.T) {
 	f := setUp(t, toasted).choose("t").start()
-	_, err := f.Status(f.ctx, f.memo, func() lsn.Position {
+	_, err := f.Status(f.Ctx, f.Memo, func() lsn.Position {
 		f.exec(`INSERT INTO t VALUES (1)`)
-		mark, err := f.Mark(f.ctx)
-		must(t, err)
+		mark, err := f.Mark(f.Ctx)
+		st.Must(t, err)
 		return mark.Position
 	})
-	must(t, err)
+	st.Must(t, err)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/internal/testbed"
+	st "github.com/rowtide/rowtide/source/internal/sourcetest"
 )
 
 const userTypes = `CREATE TYPE mood AS ENUM ('sad', 'NULL', 'a "b", c'); CREATE TYPE pair AS (a int, b text);
@@ -124,10 +125,10 @@ func TestEveryTypeByLoadAndByLog(t *testing.T) {
 	}
 	f.exec("CREATE TABLE t (id int PRIMARY KEY, " + strings.Join(columns, ", ") + ")")
 	// The types that are left take no input.
-	lines(t, f.query(`SELECT typname FROM pg_type t WHERE typnamespace = 'pg_catalog'::regnamespace AND typtype IN ('b', 'r', 'm')
+	st.Lines(t, f.query(`SELECT typname FROM pg_type t WHERE typnamespace = 'pg_catalog'::regnamespace AND typtype IN ('b', 'r', 'm')
 		AND typarray <> 0 AND typname <> 'gtsvector' AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = 't'::regclass AND atttypid = t.oid)`))
 
-	table := f.choose("t").start().tables[0]
+	table := f.choose("t").start().Chosen[0]
 	f.exec("INSERT INTO t SELECT g, " + strings.Join(values, ", ") + " FROM generate_series(1, 10) g")
 	var oracles []string
 	for _, c := range table.Columns {
@@ -137,10 +138,10 @@ func TestEveryTypeByLoadAndByLog(t *testing.T) {
 
 	f.exec(hostile)
 	f.connect(f.db.URL + "?DateStyle=German&options=-c%20TimeZone%3DAsia/Tokyo")
-	logged := f.follow().drain()[0]
-	must(t, logged.Err)
-	for path, b := range map[string]*change.Batch{"load": f.load(table)[0], "log": logged} {
-		equal(t, len(b.Rows), len(want))
+	logged := f.follow().Drain()[0]
+	st.Must(t, logged.Err)
+	for path, b := range map[string]*change.Batch{"load": f.Load(table)[0], "log": logged} {
+		st.Equal(t, len(b.Rows), len(want))
 		for row := range want {
 			for i, c := range table.Columns {
 				if got := held(c.Type, &b.Columns[i], row); got != want[row][i] {
@@ -213,7 +214,7 @@ func TestProposedTypes(t *testing.T) {
 	decimal, text := change.Type{Kind: change.Decimal, Precision: 10, Scale: 2}, change.Type{Kind: change.Text}
 	decimals := decimal
 	decimals.Array = true
-	equal(t, f.found("t").Table.Columns, []change.Column{
+	st.Equal(t, f.Find("t").Table.Columns, []change.Column{
 		{Name: "a", Type: change.Type{Kind: change.Int16}, Declared: "smallint"},
 		{Name: "b", Type: decimal, Nullable: true, Declared: "public.cost"},
 		{Name: "c", Type: decimals, Nullable: true, Declared: "public.price[]"},
@@ -230,18 +231,18 @@ func TestValueThatDoesNotFitFailsUntilOverridden(t *testing.T) {
 	for _, c := range [][2]string{{"numeric(10,2)", "NaN"}, {"int[]", "{{71,72},{73,NULL}}"}, {"int[]", "[0:1]={71,72}"}} {
 		f := setUp(t, "CREATE TABLE t (id int PRIMARY KEY, v "+c[0]+")").choose("t").start().follow()
 		f.exec("INSERT INTO t VALUES (1, NULL), (2, '" + c[1] + "')")
-		logged := f.drain()[0]
-		lines(t, show(logged), "c 1 NULL")
-		loaded, read := f.whole()
+		logged := f.Drain()[0]
+		st.Lines(t, st.Show(logged), "c 1 NULL")
+		loaded, read := f.Whole()
 		for _, err := range []error{logged.Err, read()} {
-			fails(t, err, nil, "types: {v: String}")
-			classified(t, err, change.Permanent, true)
-			equal(t, strings.Contains(err.Error(), c[1]), false)
+			st.Fails(t, err, nil, "types: {v: String}")
+			st.Classified(t, err, change.Permanent, true)
+			st.Equal(t, strings.Contains(err.Error(), c[1]), false)
 		}
-		equal(t, loaded.Empty() && *loaded.Room == *boundless(), true)
+		st.Equal(t, loaded.Empty() && *loaded.Room == *st.Boundless(), true)
 
-		f.tables[0].Columns[1].Type = change.Type{Kind: change.Text}
-		lines(t, show(f.follow().drain()...), "c 1 NULL", "c 2 "+c[1])
-		lines(t, show(f.load(f.tables[0])...), "r 1 NULL", "r 2 "+c[1])
+		f.Chosen[0].Columns[1].Type = change.Type{Kind: change.Text}
+		st.Lines(t, st.Show(f.follow().Drain()...), "c 1 NULL", "c 2 "+c[1])
+		st.Lines(t, st.Show(f.Load(f.Chosen[0])...), "r 1 NULL", "r 2 "+c[1])
 	}
 }
