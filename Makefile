@@ -3,6 +3,7 @@
 PKGS      ?= ./...
 TESTFLAGS ?=
 ARGS      ?=
+SOURCE    ?= postgres
 
 GOLANGCI_LINT_VERSION := 2.12.2
 SHELLCHECK_VERSION    := 0.11.0
@@ -40,7 +41,7 @@ lint: $(LINTERS)/.complete
 # Not `go run`, which does not pass SIGTERM on to its program.
 demo: build
 	go build -o bin/demo ./internal/demo
-	@exec bin/demo -rowtide bin/rowtide $(ARGS)
+	@exec bin/demo -rowtide bin/rowtide -source $(SOURCE) $(ARGS)
 
 bench: build
 	go build -o bin/bench ./bench

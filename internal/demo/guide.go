@@ -4,12 +4,10 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-
-	"github.com/rowtide/rowtide/internal/testbed"
 )
 
 const guideText = `
-A shop in PostgreSQL takes, ships and cancels orders, and this copies it into ClickHouse:
+A shop in %s takes, ships and cancels orders, and this copies it into %s:
 
   %s
 
@@ -35,19 +33,19 @@ Ctrl-C stops everything and removes the data.
 
 `
 
+// ordersByStatus sorts by text, as the sink does, and not in the order of the enum.
+const ordersByStatus = "SELECT concat(status) AS state, count(*), sum(total) FROM orders GROUP BY 1 ORDER BY 1"
+
 // guide says what to try while the binary runs with the flags.
-func guide(binary string, flags []string, shop *testbed.PGDatabase, replica *testbed.CHDatabase) string {
-	rowtide := func(command string) string { return shell(append([]string{binary, command}, flags...)...) }
-	psql := func(sql string) string { return shell(shop.Server.Program("psql"), shop.URL, "-c", sql) }
-	curl := func(sql string) string {
-		return shell("curl", "-sS", strings.TrimSuffix(replica.HTTPURL, replica.Name), "-d", sql+" FORMAT PrettyCompact")
-	}
+func (d demo) guide(flags []string, shop *shop, replica *replica) string {
+	rowtide := func(command string) string { return shell(append([]string{d.binary, command}, flags...)...) }
 	return fmt.Sprintf(guideText,
+		d.source.title, d.sink.title,
 		rowtide("run"),
-		psql("SELECT status::text, count(*), sum(total) FROM orders GROUP BY 1 ORDER BY 1"),
-		curl("SELECT status, count(*), sum(total) FROM shop.orders FINAL GROUP BY 1 ORDER BY 1"),
-		psql("UPDATE products SET price = price + 1 WHERE id = 1"),
-		curl("SELECT id, name, price, _cdc_op, _cdc_modified_at FROM shop.products FINAL ORDER BY id"),
+		shell(shop.ask(ordersByStatus)...),
+		shell(replica.orders...),
+		shell(shop.ask("UPDATE products SET price = price + 1 WHERE id = 1")...),
+		shell(replica.products...),
 		rowtide("status"),
 		rowtide("jobs"),
 	)

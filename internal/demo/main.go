@@ -1,10 +1,12 @@
-// Demo replicates a busy little shop from PostgreSQL into ClickHouse until it is interrupted.
+// Demo replicates a busy little shop from a source into a sink until it is interrupted.
 package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -16,11 +18,26 @@ import (
 	"github.com/rowtide/rowtide/internal/testbed"
 )
 
+type demo struct {
+	binary string
+	source source
+	sink   sink
+}
+
 func main() {
-	binary := flag.String("rowtide", "bin/rowtide", "`path` of the binary")
+	d := demo{source: sources["postgres"], sink: clickhouse}
+	flag.StringVar(&d.binary, "rowtide", "bin/rowtide", "`path` of the binary")
+	names := strings.Join(slices.Sorted(maps.Keys(sources)), ", ")
+	flag.Func("source", "the shop's `database`, among "+names+" (default postgres)", func(name string) error {
+		var known bool
+		if d.source, known = sources[name]; !known {
+			return errors.New("the sources are " + names)
+		}
+		return nil
+	})
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	err := run(ctx, *binary)
+	err := d.run(ctx)
 	interrupted := ctx.Err() != nil
 	stop()
 	if !interrupted {
@@ -31,43 +48,41 @@ func main() {
 }
 
 // run returns why the demo ended. Its deferred calls stop rowtide before the servers.
-func run(ctx context.Context, binary string) error {
-	binary, err := filepath.Abs(binary)
+func (d demo) run(ctx context.Context) (err error) {
+	if d.binary, err = filepath.Abs(d.binary); err != nil {
+		return err
+	}
+	fmt.Printf("Starting %s and %s.\n", d.source.title, d.sink.title)
+	shop, err := d.source.start(ctx)
 	if err != nil {
 		return err
 	}
-	fmt.Println("Starting PostgreSQL and ClickHouse.")
-	postgres, err := testbed.StartPostgres(ctx)
+	defer func() { err = errors.Join(err, shop.close()) }()
+	replica, err := d.sink.start(ctx)
 	if err != nil {
 		return err
 	}
-	defer postgres.Close()
-	clickhouse, err := testbed.StartClickHouse(ctx)
-	if err != nil {
+	defer func() { err = errors.Join(err, replica.close()) }()
+	if _, err := d.source.query(ctx, shop.url, d.source.setup); err != nil {
 		return err
 	}
-	defer clickhouse.Close()
-	shop, err := openShop(ctx, postgres)
-	if err != nil {
-		return err
-	}
-	return replicate(ctx, binary, shop, clickhouse.Database(shop.Name))
+	return d.replicate(ctx, shop, replica)
 }
 
 // replicate runs rowtide and the shop until either stops.
-func replicate(ctx context.Context, binary string, shop *testbed.PGDatabase, replica *testbed.CHDatabase) error {
+func (d demo) replicate(ctx context.Context, shop *shop, replica *replica) error {
 	ws, err := testbed.NewWorkspace("demo", syscall.SIGTERM)
 	if err != nil {
 		return err
 	}
 	defer ws.Close()
-	flags := []string{"--source", shop.URL, "--sink", replica.URL, "--state", filepath.Join(ws.Dir, "state")}
-	cmd := exec.Command(binary, append([]string{"run"}, flags...)...)
+	flags := []string{"--source", shop.url, "--sink", replica.url, "--state", filepath.Join(ws.Dir, "state")}
+	cmd := exec.Command(d.binary, append([]string{"run"}, flags...)...)
 	// Neither the user's rowtide.yaml nor their variables are meant for this pipeline.
 	cmd.Dir = ws.Dir
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ROWTIDE_") })
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	fmt.Print(guide(binary, flags, shop, replica))
+	fmt.Print(d.guide(flags, shop, replica))
 	exited, err := ws.Start(cmd)
 	if err != nil {
 		return err
@@ -77,6 +92,6 @@ func replicate(ctx context.Context, binary string, shop *testbed.PGDatabase, rep
 		<-exited
 		cancel(fmt.Errorf("rowtide ended: %s", cmd.ProcessState))
 	}()
-	cancel(trade(ctx, shop))
+	cancel(d.source.keepBusy(ctx, shop))
 	return context.Cause(ctx)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -63,6 +64,21 @@ func (s *Store) OffsetAtPosition(ctx context.Context, pipeline string, p lsn.Pos
 			ORDER BY place DESC LIMIT 1`, pipeline, place(lsn.Position{Epoch: p.Epoch}), place(p))
 	})
 	return o, err
+}
+
+// LastCheckpoint returns the last saved checkpoint of an epoch that is wanted. It is for positions that only the
+// source can compare, such as GTID sets.
+func (s *Store) LastCheckpoint(ctx context.Context, pipeline string, epoch uint16, wanted func(lsn.Position) bool) (lsn.Offset, error) {
+	var saved []lsn.Offset
+	err := s.read(ctx, func(tx *txn) {
+		saved = all[lsn.Offset](tx, `SELECT doc FROM checkpoints WHERE pipeline = $1 AND place BETWEEN $2 AND $3 ORDER BY place DESC`,
+			pipeline, place(lsn.Position{Epoch: epoch}), place(lsn.Position{Epoch: epoch, Value: math.MaxUint64}))
+	})
+	i := slices.IndexFunc(saved, func(o lsn.Offset) bool { return wanted(o.Position) })
+	if err != nil || i < 0 {
+		return lsn.Offset{}, cmp.Or(err, ErrNotFound)
+	}
+	return saved[i], nil
 }
 
 // OffsetAtTime returns the last saved checkpoint committed at or before t.

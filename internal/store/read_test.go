@@ -53,6 +53,10 @@ func TestCheckpointsMapBothWays(t *testing.T) {
 		if got := found(s.OffsetAtPosition(t.Context(), "shop", p)); got != want {
 			t.Errorf("at %v: got %s, want %s", p, got, want)
 		}
+		upTo := func(saved lsn.Position) bool { return saved.Value <= p.Value }
+		if got := found(s.LastCheckpoint(t.Context(), "shop", p.Epoch, upTo)); got != want {
+			t.Errorf("last up to %v: got %s, want %s", p, got, want)
+		}
 	}
 	for after, want := range map[time.Duration]string{
 		-time.Microsecond: "none", 0: "15", time.Minute - time.Microsecond: "15", time.Minute: "256", time.Hour: "7",
