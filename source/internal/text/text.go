@@ -4,6 +4,7 @@
 package text
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/hex"
 	"strconv"
@@ -63,6 +64,18 @@ func Format(dst []byte, t change.Type, value []byte) []byte {
 	case change.Bytes, change.Text:
 	}
 	return append(dst, value...)
+}
+
+// Reversible accepts only text that Format gives back, which keeps two keys such as 7 and 007 from becoming one.
+func Reversible(parse Parser, t change.Type) Parser {
+	var printed []byte
+	return func(dst, s []byte) ([]byte, bool) {
+		out, ok := parse(dst, s)
+		if ok {
+			printed = Format(printed[:0], t, out[len(dst):])
+		}
+		return out, ok && bytes.Equal(printed, s)
+	}
 }
 
 func verbatim(dst, s []byte) ([]byte, bool) { return append(dst, s...), true }

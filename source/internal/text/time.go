@@ -31,14 +31,14 @@ func scanMoment(s []byte) (m moment, ok bool) {
 	if bc {
 		year = 1 - year
 	}
-	month, day := pair(s[1:]), pair(s[4:])
-	if month < 1 || month > 12 || day < 1 || day > daysIn(year, month) {
+	days, ok := Days(year, pair(s[1:]), pair(s[4:]))
+	if !ok {
 		return m, false
 	}
 	if ok = len(s) == 6; !ok {
 		m, ok = scanClock(s[6:])
 	}
-	m.seconds += daysSince1970(year, month, day) * secondsPerDay
+	m.seconds += days * secondsPerDay
 	return m, ok
 }
 
@@ -104,6 +104,14 @@ func daysIn(year, month int64) int64 {
 		return 29
 	}
 	return daysBefore[month] - daysBefore[month-1]
+}
+
+// Days returns the days from 1970-01-01 to a date, if the calendar has it.
+func Days(year, month, day int64) (int64, bool) {
+	if month < 1 || month > 12 || day < 1 || day > daysIn(year, month) {
+		return 0, false
+	}
+	return daysSince1970(year, month, day), true
 }
 
 func daysSince1970(year, month, day int64) int64 {

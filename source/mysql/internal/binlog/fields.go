@@ -1,0 +1,114 @@
+package binlog
+
+import (
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/rowtide/rowtide/source/mysql/internal/catalog"
+	"github.com/rowtide/rowtide/source/mysql/internal/value"
+)
+
+// field is a column of a table map.
+type field struct {
+	catalog.Logged
+	name     string
+	nullable bool
+	labels   [][]byte
+	// A value has size bytes, or else as many as its first prefix bytes say.
+	size, prefix int
+}
+
+// MariaDB's compressed columns.
+const compressedBlob, compressedVarchar = 140, 141
+
+var fixedSizes = map[byte]int{
+	mysql.MYSQL_TYPE_TINY: 1, mysql.MYSQL_TYPE_SHORT: 2, mysql.MYSQL_TYPE_INT24: 3, mysql.MYSQL_TYPE_LONG: 4,
+	mysql.MYSQL_TYPE_LONGLONG: 8, mysql.MYSQL_TYPE_YEAR: 1, mysql.MYSQL_TYPE_DATE: 3, mysql.MYSQL_TYPE_FLOAT: 4,
+	mysql.MYSQL_TYPE_DOUBLE: 8, mysql.MYSQL_TYPE_TIME2: 3, mysql.MYSQL_TYPE_TIMESTAMP2: 4, mysql.MYSQL_TYPE_DATETIME2: 5,
+}
+
+// readFields reads a table map from after the names. If it is sound, there is a field.
+func readFields(described []byte) (fields []field, sound bool) {
+	c := cursor{rest: described}
+	codes := c.counted()
+	parameters := cursor{rest: c.counted()}
+	nullable := c.take(uint64(len(codes)+7) / 8)
+	const maxColumns = 8192
+	if c.bad || len(codes) == 0 || len(codes) > maxColumns {
+		return nil, false
+	}
+	fields = make([]field, len(codes))
+	for i := range fields {
+		f := &fields[i]
+		if f.Code, f.nullable = codes[i], bit(nullable, i); !f.readParameters(&parameters) {
+			return nil, false
+		}
+	}
+	for len(c.rest) > 0 && !c.bad {
+		c.bad = !readOptional(c.uint(1), cursor{rest: c.counted()}, fields) || c.bad
+	}
+	return fields, !c.bad && !parameters.bad
+}
+
+func (f *field) readParameters(c *cursor) (known bool) {
+	f.size = fixedSizes[f.Code]
+	switch f.Code {
+	case mysql.MYSQL_TYPE_FLOAT, mysql.MYSQL_TYPE_DOUBLE:
+		c.take(1)
+	case mysql.MYSQL_TYPE_TIME2, mysql.MYSQL_TYPE_TIMESTAMP2, mysql.MYSQL_TYPE_DATETIME2:
+		f.Scale = int(c.uint(1))
+		f.size += (f.Scale + 1) / 2
+	case mysql.MYSQL_TYPE_NEWDECIMAL:
+		if f.Size, f.Scale = int(c.uint(1)), int(c.uint(1)); f.Scale <= f.Size {
+			f.size = value.DecimalSize(f.Size, f.Scale)
+		}
+	case mysql.MYSQL_TYPE_BIT:
+		f.Size = int(c.uint(1) + 8*c.uint(1))
+		f.size = (f.Size + 7) / 8
+	case mysql.MYSQL_TYPE_BLOB, mysql.MYSQL_TYPE_JSON, mysql.MYSQL_TYPE_GEOMETRY, mysql.MYSQL_TYPE_VECTOR, compressedBlob:
+		f.Size = int(c.uint(1))
+		f.prefix = f.Size
+	case mysql.MYSQL_TYPE_VARCHAR, compressedVarchar:
+		f.setLength(int(c.uint(2)))
+	case mysql.MYSQL_TYPE_STRING:
+		// The first byte is the real type, with two high bits of the length flipped into it.
+		const borrowed = 0x30
+		first, low := byte(c.uint(1)), int(c.uint(1))
+		if f.Code = first | borrowed; f.Code == mysql.MYSQL_TYPE_STRING {
+			f.setLength(int(^first&borrowed)<<4 | low)
+		} else {
+			f.size = min(low, 8)
+		}
+	}
+	return f.size > 0 || f.prefix > 0 && f.prefix <= 4
+}
+
+func (f *field) setLength(octets int) {
+	if f.Size, f.prefix = octets, 1; octets > 255 {
+		f.prefix = 2
+	}
+}
+
+// readOptional reads one list of a table map's metadata, which has an entry for each field of certain types.
+func readOptional(kind uint64, c cursor, fields []field) (sound bool) {
+	const signs, names, setLabels, enumLabels = 1, 4, 5, 6
+	numbers := 0
+	for i := range fields {
+		switch f := &fields[i]; {
+		case kind == names:
+			f.name = string(c.counted())
+		case kind == setLabels && f.Code == mysql.MYSQL_TYPE_SET, kind == enumLabels && f.Code == mysql.MYSQL_TYPE_ENUM:
+			for n := c.packed(); n > 0 && !c.bad; n-- {
+				f.labels = append(f.labels, c.counted())
+			}
+		case kind == signs:
+			switch f.Code {
+			case mysql.MYSQL_TYPE_TINY, mysql.MYSQL_TYPE_SHORT, mysql.MYSQL_TYPE_INT24, mysql.MYSQL_TYPE_LONG, mysql.MYSQL_TYPE_LONGLONG:
+				f.Unsigned = numbers/8 < len(c.rest) && bit(c.rest, numbers^7)
+				numbers++
+			case mysql.MYSQL_TYPE_FLOAT, mysql.MYSQL_TYPE_DOUBLE, mysql.MYSQL_TYPE_NEWDECIMAL, mysql.MYSQL_TYPE_YEAR:
+				numbers++
+			}
+		}
+	}
+	return !c.bad
+}

@@ -1,0 +1,179 @@
+package binlog
+
+import (
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/mysql/internal/session"
+	"github.com/rowtide/rowtide/source/mysql/internal/value"
+)
+
+// eventsPerGlance is how many events are read between looks at the clock. The stream minds the deadline only when it
+// has to wait.
+const eventsPerGlance = 256
+
+// Reader is one pass over a stream.
+type Reader struct {
+	// Epoch goes into versions and checkpoints.
+	Epoch uint16
+	// Time is that of the last commit, in microseconds.
+	Time int64
+	// Place is the last boundary.
+	Place Place
+
+	events   events
+	inflater inflater
+	server   session.Server
+	txn      transaction
+	origin   origin
+
+	tables []*table
+	byName map[string]*table // by how a table map spells the schema and the name
+	mapped []mapping         // in the statement being read
+	rows   rowsEvent
+	// batches is the argument of the running Next.
+	batches []*change.Batch
+}
+
+// NewReader returns a reader of a stream that begins at from.Entry. Arrive is the first method to call.
+func NewReader(stream Stream, server session.Server, from Place, followed []source.Followed, charsets *value.Charsets) *Reader {
+	r := &Reader{Place: from, events: events{stream: stream}, server: server, byName: map[string]*table{}}
+	for i, f := range followed {
+		t := newTable(i, f, server.FoldCase, charsets)
+		r.tables, r.byName[mapName(t.name)] = append(r.tables, t), t
+	}
+	return r
+}
+
+// Arrive reads up to the place, and makes sure that it is in the same log as when it was saved.
+func (r *Reader) Arrive() error {
+	want, here := &r.Place, &r.events.here
+	for here.born == 0 || here.Value < want.Value || r.events.payload.open {
+		if r.events.payload.open {
+			if _, err := r.events.inner(); err != nil {
+				return err
+			}
+		} else if _, err := r.events.next(time.Time{}); err != nil {
+			return err
+		}
+	}
+	if want.born != 0 && want.born != here.born || want.Offset() != FileStart && want.Value != here.Value ||
+		want.last != 0 && want.checksum != here.checksum {
+		return Lostf("the binary log no longer holds what it did before %s, so it was reset or restored, or lost its end in a crash", want)
+	}
+	want.born = here.born
+	return nil
+}
+
+// Next is as source.Log describes.
+func (r *Reader) Next(batches []*change.Batch, room *change.Room, deadline time.Time) (boundary bool, err error) {
+	if r.batches == nil {
+		r.batches = batches
+		for _, t := range r.tables {
+			if t.unusable != nil {
+				r.fail(t, t.unusable)
+			}
+		}
+	}
+	r.batches = batches
+	for n := 1; !room.Full(); n++ {
+		if len(r.rows.rest) > 0 {
+			r.addRows(room)
+			continue
+		}
+		if n%eventsPerGlance == 0 && !deadline.IsZero() && time.Now().After(deadline) {
+			break
+		}
+		e, err := r.events.next(deadline)
+		if e == nil {
+			return false, err
+		}
+		if boundary, err := r.handle(e); boundary || err != nil {
+			return boundary, err
+		}
+	}
+	return false, nil
+}
+
+// Step passes the next boundary, for a reader with no tables.
+func (r *Reader) Step() error {
+	_, err := r.Next(nil, &change.Room{Rows: 1, Bytes: 1, Memory: 1}, time.Time{})
+	return err
+}
+
+// Reached is the value of the last boundary.
+func (r *Reader) Reached() uint64 { return r.Place.Value }
+
+// Checkpoint is the last boundary.
+func (r *Reader) Checkpoint() lsn.Offset {
+	at := lsn.Offset{Position: r.Place.Position(), Time: time.UnixMicro(r.Time).UTC()}
+	at.Epoch = r.Epoch
+	return at
+}
+
+func (r *Reader) handle(e *event) (boundary bool, err error) {
+	switch e.kind {
+	case gtidEvent, anonymousGTIDEvent, taggedGTIDEvent, mariaGTIDEvent:
+		return false, r.begin(e)
+	case previousGTIDsEvent, gtidListEvent:
+		return true, r.beginFile(e)
+	case incidentEvent:
+		return r.incident()
+	case formatEvent:
+		// A transaction never spans files. The server rolled back one that a crash cut short.
+		if r.txn.open {
+			r.undo("a crash of the server cut a transaction short")
+			r.txn.open = false
+		}
+		return false, nil
+	case stopEvent, startEncryptionEvent:
+		return false, nil
+	case binlogCheckpointEvent, annotateRowsEvent, rowsQueryEvent, ignorableEvent, transactionContextEvent, viewChangeEvent,
+		intvarEvent, randEvent, userVarEvent, beginLoadEvent, appendBlockEvent, deleteFileEvent:
+		return r.pass(), nil
+	}
+	op, version2, compressed := rowsKind(e.kind)
+	switch {
+	case e.kind == tableMapEvent && r.txn.open:
+		return false, r.tableMap(e)
+	case op != 0 && r.txn.open:
+		return false, r.beginRows(e, op, version2, compressed)
+	case (e.kind == queryEvent || e.kind == compressedQueryEvent || e.kind == executeLoadEvent) && r.txn.open:
+		return r.query(e)
+	case e.kind == xaPrepareEvent && r.txn.open:
+		return true, r.prepare(e)
+	case e.kind == xidEvent && r.txn.open:
+		return true, r.commit()
+	case e.flags&ignorableFlag != 0:
+		return r.pass(), nil
+	}
+	return false, Lostf("the binary log has an event of type %d before %s that rowtide cannot read there; turn off the server feature that writes it",
+		e.kind, &r.events.here)
+}
+
+// pass makes a boundary of the last event, unless it is part of a transaction.
+func (r *Reader) pass() bool {
+	if r.txn.open {
+		return false
+	}
+	p, here := &r.Place, &r.events.here
+	p.File, p.Value, p.born, p.last, p.checksum = here.File, here.Value, here.born, here.last, here.checksum
+	return true
+}
+
+// follows reports whether the transaction being read counts for a table.
+func (r *Reader) follows(t *table) bool { return !t.failed && r.txn.start >= t.from }
+
+func (r *Reader) fail(t *table, err error) {
+	r.batches[t.index].Fail(err)
+	t.failed = true
+}
+
+// stale asks for the reload of a table.
+func (r *Reader) stale(t *table, cause string) {
+	if r.follows(t) {
+		r.fail(t, change.TableErrorf("%s: %w: %s", t.ID(), change.ErrStale, cause))
+	}
+}

@@ -1,0 +1,193 @@
+package binlog
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/rowtide/rowtide/change"
+)
+
+// rowsEvent is what is left of the rows being added, which can outlast a call of Next.
+type rowsEvent struct {
+	table *table
+	op    change.Op
+	rest  []byte
+}
+
+// rowsKind returns 0 for an event that holds no rows.
+func rowsKind(kind byte) (op change.Op, version2, compressed bool) {
+	if kind == partialUpdateEvent {
+		return change.Update, true, false
+	}
+	for _, first := range [...]byte{writeRowsEvent, writeRowsV1Event, compressedWriteRowsEvent, compressedWriteRowsV1Event} {
+		if kind-first < 3 {
+			op = [...]change.Op{change.Insert, change.Update, change.Delete}[kind-first]
+			return op, first == writeRowsEvent || first == compressedWriteRowsEvent, first >= compressedWriteRowsV1Event
+		}
+	}
+	return 0, false, false
+}
+
+const unreadableRows = "a row event does not match its table map"
+
+func (r *Reader) beginRows(e *event, op change.Op, version2, compressed bool) error {
+	const endOfStatement = 1
+	c := cursor{rest: e.body}
+	id, flags := c.uint(6), c.uint(2)
+	if c.bad {
+		return r.events.damaged("a row event is cut short")
+	}
+	var t *table
+	if i := slices.IndexFunc(r.mapped, func(m mapping) bool { return m.id == id }); i >= 0 {
+		t = r.mapped[i].table
+	}
+	if flags&endOfStatement != 0 {
+		r.mapped = r.mapped[:0]
+	}
+	if t == nil || t.failed {
+		return nil
+	}
+	if version2 {
+		c.take(c.uint(2) - 2)
+	}
+	sound := c.packed() == uint64(len(t.fields))
+	whole := op == change.Insert || t.before.choose(&c, t.at)
+	whole = (op == change.Delete || t.after.choose(&c, t.at)) && whole
+	rows := c.rest
+	if sound = sound && !c.bad; sound && compressed {
+		rows, sound = r.inflater.inflate(rows)
+	}
+	switch {
+	case !sound:
+		r.stale(t, unreadableRows)
+	case e.kind == partialUpdateEvent:
+		r.stale(t, "a session logged an update as edits to JSON; set binlog_row_value_options to '' for every session")
+	case !whole:
+		r.stale(t, "a session logged rows without all of their columns; set binlog_row_image to FULL for every session")
+	default:
+		r.rows = rowsEvent{t, op, rows}
+	}
+	return nil
+}
+
+// image is a row before or after a change.
+type image struct {
+	// present says which fields the event has, and count how many.
+	present []byte
+	count   int
+	// cells holds each field's value in the last row read. A NULL is nil.
+	cells [][]byte
+}
+
+// choose reads which fields are present, and reports whether the wanted ones are.
+func (m *image) choose(c *cursor, wanted []int) bool {
+	if m.present, m.count = c.take(uint64(len(m.cells)+7)/8), 0; c.bad {
+		return false
+	}
+	for i := range m.cells {
+		if bit(m.present, i) {
+			m.count++
+		}
+	}
+	return m.count == len(m.cells) || !slices.ContainsFunc(wanted, func(i int) bool { return !bit(m.present, i) })
+}
+
+// read finds the cells of the row at the start of b, and returns what follows it.
+func (m *image) read(b []byte, fields []field) (rest []byte, ok bool) {
+	nulls := (m.count + 7) / 8
+	if len(b) < nulls {
+		return nil, false
+	}
+	rest = b[nulls:]
+	for i, seen := 0, 0; i < len(fields); i++ {
+		if !bit(m.present, i) {
+			continue
+		}
+		if seen++; bit(b, seen-1) {
+			m.cells[i] = nil
+			continue
+		}
+		size, prefix := fields[i].size, fields[i].prefix
+		if len(rest) < prefix {
+			return nil, false
+		}
+		for shift, c := range rest[:prefix] {
+			size |= int(c) << (8 * shift)
+		}
+		if len(rest)-prefix < size {
+			return nil, false
+		}
+		m.cells[i], rest = rest[prefix:prefix+size], rest[prefix+size:]
+	}
+	return rest, true
+}
+
+func (r *Reader) addRows(room *change.Room) {
+	t, op := r.rows.table, r.rows.op
+	for len(r.rows.rest) > 0 && !room.Full() && !t.failed {
+		rest, ok := r.rows.rest, true
+		if op != change.Insert {
+			rest, ok = t.before.read(rest, t.fields)
+		}
+		if ok && op != change.Delete {
+			rest, ok = t.after.read(rest, t.fields)
+		}
+		if !ok {
+			r.stale(t, unreadableRows)
+		} else if err := r.addRow(t, op, len(r.rows.rest)-len(rest)); err != nil {
+			r.fail(t, err)
+		}
+		r.rows.rest = rest
+	}
+	if t.failed {
+		r.rows.rest = nil
+	}
+}
+
+func (r *Reader) addRow(t *table, op change.Op, size int) error {
+	b := r.batches[t.index]
+	add := func(m *image, op change.Op, old int, moved bool, size int) error {
+		if err := t.push(b.Columns, m); err != nil {
+			return err
+		}
+		row := r.row(t, op)
+		row.Old, row.Moved = int32(old), moved
+		b.Add(row, size)
+		return nil
+	}
+	switch {
+	case op == change.Delete:
+		return add(&t.before, op, 0, false, size)
+	case op == change.Update && t.moved():
+		if err := add(&t.before, change.Delete, 0, true, size/2); err != nil {
+			return err
+		}
+		return add(&t.after, change.Insert, 0, true, size-size/2)
+	case op == change.Update && t.KeepOld:
+		if err := t.push(b.Old, &t.before); err != nil {
+			return err
+		}
+		return add(&t.after, op, b.Old[0].Len(), false, size)
+	}
+	return add(&t.after, op, 0, false, size)
+}
+
+// moved compares bytes, as sinks do, whatever the collation holds equal.
+func (t *table) moved() bool {
+	for _, i := range t.identifying {
+		before, after := t.before.cells[t.at[i]], t.after.cells[t.at[i]]
+		if (before == nil) != (after == nil) || !bytes.Equal(before, after) {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *table) push(vectors []change.Vector, m *image) error {
+	for i, c := range t.columns {
+		if err := c.PushLogged(&vectors[i], m.cells[t.at[i]]); err != nil {
+			return err
+		}
+	}
+	return nil
+}

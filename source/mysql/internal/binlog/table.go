@@ -1,0 +1,143 @@
+package binlog
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/mysql/internal/catalog"
+	"github.com/rowtide/rowtide/source/mysql/internal/ddl"
+	"github.com/rowtide/rowtide/source/mysql/internal/value"
+)
+
+// table is a followed table, with the layout that the log last gave for it.
+type table struct {
+	*change.Table
+	index int // of its batch
+	from  uint64
+	name  ddl.Name
+	hash  uint64
+
+	shape    *catalog.Shape
+	columns  []*value.Column
+	unusable error // why there are none
+	// identifying lists those of columns that are in the key or place the row.
+	identifying []int
+	failed      bool
+
+	// described is its last table map, from after the name.
+	described []byte
+	fields    []field
+	// at says which of fields each of columns is.
+	at            []int
+	before, after image
+
+	// count is the number of rows so far in the transaction at counted.
+	counted, count uint64
+}
+
+func newTable(index int, f source.Followed, foldCase bool, charsets *value.Charsets) *table {
+	t := &table{Table: f.Table, index: index, from: f.From, name: ddl.Name{Schema: f.Table.Schema, Table: f.Table.Name}}
+	if t.hash = hash([]byte(t.ID())); foldCase {
+		t.name = folded(t.name)
+	}
+	if t.shape, t.unusable = catalog.ShapeOf(t.Table); t.unusable == nil {
+		t.columns, t.unusable = value.Columns(t.Table, t.shape, charsets)
+	}
+	for i := range t.Columns {
+		if t.Identifies(i) {
+			t.identifying = append(t.identifying, i)
+		}
+	}
+	return t
+}
+
+func folded(n ddl.Name) ddl.Name {
+	return ddl.Name{Schema: strings.ToLower(n.Schema), Table: strings.ToLower(n.Table)}
+}
+
+func mapName(n ddl.Name) string {
+	return string([]byte{byte(len(n.Schema))}) + n.Schema + string([]byte{0, byte(len(n.Table))}) + n.Table
+}
+
+func (r *Reader) tableMap(e *event) error {
+	c := cursor{rest: e.body}
+	id := c.uint(6)
+	c.take(2)
+	names := c.rest
+	schema := c.take(c.uint(1))
+	c.take(1)
+	name := c.take(c.uint(1))
+	names = names[:len(names)-len(c.rest)]
+	if c.take(1); c.bad {
+		return r.events.damaged("a table map cannot be read")
+	}
+	t := r.byName[string(names)]
+	if t == nil && r.server.FoldCase && !bytes.Equal(names, bytes.ToLower(names)) {
+		t = r.byName[mapName(folded(ddl.Name{Schema: string(schema), Table: string(name)}))]
+	}
+	if t == nil || !r.follows(t) {
+		return nil
+	}
+	if t.fields == nil || !bytes.Equal(c.rest, t.described) {
+		r.describe(t, c.rest)
+	}
+	r.mapped = append(r.mapped, mapping{id, t})
+	return nil
+}
+
+// mapping is a table's number in one statement.
+type mapping struct {
+	id    uint64
+	table *table
+}
+
+// describe fits a table to a table map that differs from its last.
+func (r *Reader) describe(t *table, described []byte) {
+	t.described = bytes.Clone(described)
+	var sound bool
+	if t.fields, sound = readFields(t.described); !sound {
+		r.stale(t, "its table map is damaged, or has a type that rowtide does not know")
+		return
+	}
+	if t.fields[0].name == "" {
+		r.stale(t, "the server logged its rows without column names; set binlog_row_metadata to FULL")
+		return
+	}
+	if difference := t.compare(); difference != "" {
+		r.fail(t, catalog.Changed(t.Table, difference))
+		return
+	}
+	t.at = t.at[:0]
+	for _, c := range t.columns {
+		at := t.field(c.Name)
+		c.SetLabels(t.fields[at].labels)
+		t.at = append(t.at, at)
+	}
+	t.before.cells, t.after.cells = make([][]byte, len(t.fields)), make([][]byte, len(t.fields))
+}
+
+func (t *table) field(name string) int {
+	return slices.IndexFunc(t.fields, func(f field) bool { return f.name == name })
+}
+
+func (t *table) compare() string {
+	for _, c := range t.shape.Columns {
+		switch at := t.field(c.Name); {
+		case at < 0:
+			return "the log lacks column " + c.Name
+		case !c.Storage().Admits(t.fields[at].Logged) || c.Nullable != t.fields[at].nullable:
+			return "the log has another type for column " + c.Name
+		}
+	}
+	for _, f := range t.fields {
+		// Servers add columns of their own, for functional indexes, long unique keys and tables without a key.
+		hidden := strings.HasPrefix(f.name, "!hidden!") || strings.HasPrefix(f.name, "DB_ROW_HASH_") || f.name == "my_row_id"
+		if !hidden && t.shape.Column(f.name) == nil {
+			return "column " + printable(f.name) + " was added"
+		}
+	}
+	return ""
+}

@@ -1,0 +1,205 @@
+package binlog
+
+import (
+	"hash/fnv"
+	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/source/internal/text"
+	"github.com/rowtide/rowtide/source/mysql/internal/gtid"
+)
+
+// transaction is the group of events being read. Only its commit changes the reader's place.
+type transaction struct {
+	open bool
+	// explicit is false for a single statement, which no commit follows.
+	explicit bool
+	kind     byte // of its first event
+	start    uint64
+	time     int64
+	// number is that of its GTID. A domain and a server go with it in MariaDB, and the reader's origin in MySQL.
+	number         uint64
+	domain, server uint32
+	xid            uint64 // the hash of its XA ID
+}
+
+// origin is the source of the last GTID, kept so that it is seldom printed.
+type origin struct {
+	id        [16]byte
+	uuid, tag string
+}
+
+func (o *origin) set(id [16]byte, tag []byte) (ok bool) {
+	if o.uuid == "" || id != o.id {
+		o.id, o.uuid = id, string(text.Format(nil, change.Type{Kind: change.UUID}, slices.Clone(id[:])))
+	}
+	if o.tag == string(tag) {
+		return true
+	}
+	o.tag = string(tag)
+	return o.tag == "" || gtid.ValidTag(o.tag)
+}
+
+func (r *Reader) begin(e *event) error {
+	here := &r.events.here
+	if r.txn.open {
+		return r.events.damaged("a transaction begins before the last has ended")
+	}
+	r.txn = transaction{open: true, kind: e.kind, start: here.Value - here.Offset() + here.last, time: int64(e.seconds) * 1e6}
+	r.mapped = r.mapped[:0]
+	var (
+		c   = cursor{rest: e.body}
+		id  [16]byte
+		tag []byte
+	)
+	switch e.kind {
+	case mariaGTIDEvent:
+		const standalone = 1
+		r.txn.number, r.txn.domain, r.txn.server = c.uint(8), uint32(c.uint(4)), e.server
+		r.txn.explicit = c.uint(1)&standalone == 0
+	case taggedGTIDEvent:
+		tag = r.txn.readTagged(&c, &id)
+	default:
+		const logicalClock, timeBits = 17, 55
+		c.take(1)
+		copy(id[:], c.take(16))
+		r.txn.number = c.uint(8)
+		c.take(logicalClock)
+		r.txn.time = int64(c.uint(7) & (1<<timeBits - 1))
+	}
+	if !r.origin.set(id, tag) || c.bad {
+		return r.events.damaged("a GTID cannot be read")
+	}
+	return nil
+}
+
+// readTagged reads numbered fields, after the format's version, its size and the last field that matters.
+func (t *transaction) readTagged(c *cursor, id *[16]byte) (tag []byte) {
+	const uuidField, numberField, tagField, timeField = 1, 2, 3, 6
+	for range 3 {
+		c.varint()
+	}
+	for field := uint64(0); field < timeField && !c.bad; {
+		switch field = c.varint(); field {
+		case uuidField:
+			for i := range id {
+				id[i] = byte(c.varint())
+			}
+		case numberField:
+			t.number = c.varint() >> 1
+		case tagField:
+			tag = c.take(c.varint())
+		case timeField:
+			t.time = int64(c.varint())
+		default:
+			c.varint()
+		}
+	}
+	return tag
+}
+
+// beginFile reads the list of the transactions in earlier files.
+func (r *Reader) beginFile(e *event) error {
+	c, set := cursor{rest: e.body}, r.Place.GTIDs
+	switch {
+	case set == nil:
+	case e.kind == gtidListEvent:
+		const countBits = 28
+		for n := c.uint(4) & (1<<countBits - 1); n > 0 && !c.bad; n-- {
+			set.Advance(uint32(c.uint(4)), uint32(c.uint(4)), c.uint(8))
+		}
+	default:
+		var earlier *gtid.Set
+		if decoded, err := mysql.DecodeMysqlGTIDSet(e.body); err == nil {
+			earlier = gtid.Parse(decoded.String())
+		}
+		if c.bad = earlier == nil; !c.bad {
+			set.Merge(earlier)
+		}
+	}
+	if c.bad || !r.pass() {
+		return r.events.damaged("the list of earlier GTIDs cannot be read")
+	}
+	return nil
+}
+
+func (r *Reader) commit() error {
+	if err := r.events.finish(); err != nil {
+		return err
+	}
+	switch t, set := &r.txn, r.Place.GTIDs; {
+	case set == nil:
+	case t.kind == anonymousGTIDEvent:
+		r.Place.GTIDs = nil
+	case t.kind == mariaGTIDEvent:
+		set.Advance(t.domain, t.server, t.number)
+	default:
+		set.Add(r.origin.uuid, r.origin.tag, t.number)
+	}
+	r.txn.open, r.Time = false, r.txn.time
+	r.pass()
+	return nil
+}
+
+// row describes a table's next row in the transaction.
+func (r *Reader) row(t *table, op change.Op) change.Row {
+	if t.counted != r.txn.start {
+		t.counted, t.count = r.txn.start, 0
+	}
+	t.count++
+	return change.Row{Version: lsn.ChangeVersion(r.Epoch, r.txn.start, t.count-1), Committed: r.txn.time, Txn: r.txn.number, Op: op}
+}
+
+// undo reloads the tables that the transaction has given rows so far.
+func (r *Reader) undo(cause string) {
+	for _, t := range r.tables {
+		if t.counted == r.txn.start {
+			r.stale(t, cause)
+		}
+	}
+}
+
+// incident is the server's word that it failed to log something.
+func (r *Reader) incident() (boundary bool, err error) {
+	if !r.txn.open {
+		r.txn.start = r.Place.Value
+	}
+	for _, t := range r.tables {
+		r.stale(t, "the server logged an incident, so changes are missing; its error log says why")
+	}
+	if r.txn.open && !r.txn.explicit {
+		return true, r.commit()
+	}
+	return r.pass(), nil
+}
+
+func hash(b []byte) uint64 {
+	h := fnv.New64a()
+	_, _ = h.Write(b) // it cannot fail
+	return h.Sum64()
+}
+
+// prepare ends the rows of an XA transaction. They are delivered now, in an order that is right because the
+// transaction keeps their locks. If it is rolled back, perhaps after a restart, their tables are reloaded.
+func (r *Reader) prepare(e *event) error {
+	if onePhase := len(e.body) > 0 && e.body[0] != 0; !onePhase {
+		for _, t := range r.tables {
+			if t.counted == r.txn.start {
+				r.Place.prepared = append(r.Place.prepared, pledge{r.txn.xid, t.hash})
+			}
+		}
+	}
+	return r.commit()
+}
+
+func (r *Reader) settle(xid uint64, rolledBack bool) {
+	for _, t := range r.tables {
+		if rolledBack && slices.Contains(r.Place.prepared, pledge{xid, t.hash}) {
+			r.stale(t, "an XA transaction was rolled back after it was prepared")
+		}
+	}
+	r.Place.prepared = slices.DeleteFunc(r.Place.prepared, func(p pledge) bool { return p.xid == xid })
+}

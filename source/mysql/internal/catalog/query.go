@@ -1,0 +1,148 @@
+package catalog
+
+import (
+	"cmp"
+	"hash/crc32"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/source/mysql/internal/session"
+)
+
+// The views are read one by one, since MariaDB opens every table of the server to join them.
+const (
+	columnsSQL = `SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE, CHARACTER_SET_NAME, COLLATION_NAME,
+		CHARACTER_OCTET_LENGTH, GENERATION_EXPRESSION, COLUMN_KEY FROM information_schema.COLUMNS WHERE `
+	indexesSQL = `SELECT TABLE_NAME, INDEX_NAME, COLUMN_NAME, SUB_PART, COLLATION, INDEX_TYPE
+		FROM information_schema.STATISTICS WHERE NON_UNIQUE = 0 AND `
+)
+
+// Described is a table's shape, and what else its columns and indexes tell.
+type Described struct {
+	Shape
+	// Unordered is true if the key's index does not hold whole columns in one direction.
+	Unordered bool
+
+	clustered []string
+	indexes   []*index
+}
+
+type index struct {
+	name            string
+	columns         []string
+	direction       string
+	unfit, unsorted bool
+}
+
+// Where selects the rows of a view that are about the database, or about one table in it.
+func Where(table string) string {
+	if table == "" {
+		return "TABLE_SCHEMA = DATABASE()"
+	}
+	return "TABLE_SCHEMA = DATABASE() AND TABLE_NAME = " + session.Literal("utf8mb4", table)
+}
+
+// Describe reads one table of the database, or all if the name is empty, in two statements.
+func Describe(conn *session.Conn, table string) (map[string]*Described, error) {
+	columns, err := conn.Rows(columnsSQL + Where(table) + " ORDER BY ORDINAL_POSITION")
+	if err != nil {
+		return nil, err
+	}
+	parts, err := conn.Rows(indexesSQL + Where(table) + " ORDER BY SEQ_IN_INDEX")
+	if err != nil {
+		return nil, err
+	}
+	tables := map[string]*Described{}
+	for _, row := range columns {
+		if tables[row[0]] == nil {
+			tables[row[0]] = new(Described)
+		}
+		tables[row[0]].addColumn(row[1:])
+	}
+	for _, row := range parts {
+		if d := tables[row[0]]; d != nil {
+			d.addIndexPart(row[1:])
+		}
+	}
+	for _, d := range tables {
+		d.chooseKey()
+	}
+	return tables, nil
+}
+
+func (d *Described) addColumn(row []string) {
+	c := Column{Name: row[0], Declared: row[1], Nullable: row[2] == "YES", Generated: crc32.ChecksumIEEE([]byte(row[6]))}
+	if row[3] != "binary" {
+		c.Charset, c.Collation = row[3], row[4]
+	}
+	c.Octets, _ = strconv.Atoi(row[5]) // NULL unless it is a string
+	if d.Columns = append(d.Columns, c); row[7] == "PRI" {
+		d.clustered = append(d.clustered, c.Name)
+	}
+}
+
+func (d *Described) addIndexPart(row []string) {
+	at := slices.IndexFunc(d.indexes, func(i *index) bool { return i.name == row[0] })
+	if at < 0 {
+		at, d.indexes = len(d.indexes), append(d.indexes, &index{name: row[0], direction: row[3]})
+	}
+	i, c := d.indexes[at], d.Column(row[1])
+	if i.unfit = i.unfit || c == nil || c.Nullable; !i.unfit {
+		i.columns = append(i.columns, c.Name)
+	}
+	i.unsorted = i.unsorted || row[2] != "" || row[3] != i.direction || row[4] == "HASH"
+}
+
+// chooseKey prefers the index that holds the rows, so that a new unique index does not change the choice.
+func (d *Described) chooseKey() {
+	rank := func(i *index) int {
+		switch {
+		case i.name == Primary:
+			return 0
+		case slices.Equal(slices.Sorted(slices.Values(i.columns)), slices.Sorted(slices.Values(d.clustered))):
+			return 1
+		}
+		return 2
+	}
+	if fit := slices.DeleteFunc(d.indexes, func(i *index) bool { return i.unfit }); len(fit) > 0 {
+		best := slices.MinFunc(fit, func(a, b *index) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a.name, b.name)) })
+		d.Key, d.Index, d.Unordered = best.columns, best.name, best.unsorted
+	}
+}
+
+// Compare says how t differs from the tables just described, or else returns its present fingerprint.
+func Compare(conn *session.Conn, t *change.Table, described map[string]*Described) (difference, fingerprint string, err error) {
+	shape, err := ShapeOf(t)
+	if err != nil {
+		return "its saved description is not one of this source", "", nil
+	}
+	if now := described[t.Name]; now != nil && t.Schema == conn.Server.Database {
+		return shape.Difference(&now.Shape), now.Fingerprint(), nil
+	}
+	// MariaDB's views leave out a table that they cannot lock in time.
+	_, err = conn.Rows("SELECT 1 FROM " + session.Name(t.Schema, t.Name) + " LIMIT 0")
+	switch {
+	case t.Schema != conn.Server.Database:
+		return "it is not in the source URL's database", "", nil
+	case session.Is(err, session.Missing):
+		return "it was dropped or renamed", "", nil
+	case session.Is(err, session.Denied):
+		return "it was dropped or renamed, or the user's SELECT on it was revoked", "", nil
+	}
+	return "", "", cmp.Or(err, session.Transientf("%s was missing from the catalog for a moment", t.ID()))
+}
+
+// Match returns the fingerprint that t has now, or change.ErrTableChanged.
+func Match(conn *session.Conn, t *change.Table) (fingerprint string, err error) {
+	described, err := Describe(conn, t.Name)
+	if err != nil {
+		return "", err
+	}
+	difference, fingerprint, err := Compare(conn, t, described)
+	if difference != "" {
+		return "", Changed(t, difference)
+	}
+	return fingerprint, err
+}

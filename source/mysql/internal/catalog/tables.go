@@ -1,0 +1,123 @@
+package catalog
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/mysql/internal/session"
+)
+
+const tablesSQL = `SELECT TABLE_NAME, TABLE_TYPE, ENGINE, CREATE_OPTIONS, TABLE_ROWS, DATA_LENGTH FROM information_schema.TABLES
+	WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED')`
+
+// borrowers are the engines whose rows live elsewhere, and so can change under another name or on another server.
+var borrowers = []string{"BLACKHOLE", "CONNECT", "FEDERATED", "MRG_MYISAM", "SPIDER"}
+
+// Tables describes the tables of the connection's database, ordered by name.
+func Tables(conn *session.Conn) ([]source.Found, error) {
+	rows, err := conn.Rows(tablesSQL)
+	if err != nil {
+		return nil, err
+	}
+	described, err := Describe(conn, "")
+	if err != nil {
+		return nil, err
+	}
+	cascading, err := cascades(conn)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(rows, func(a, b []string) int { return strings.Compare(a[0], b[0]) })
+	var all []source.Found
+	for _, row := range rows {
+		d := described[row[0]]
+		if d == nil {
+			continue // dropped meanwhile
+		}
+		t := d.table(conn.Server.Database, row[0])
+		t.Partitioned = strings.Contains(row[3], "partitioned")
+		found := source.Found{Table: t, Unfit: d.unfit(t, row[1], row[2])}
+		found.Rows, _ = strconv.ParseInt(row[4], 10, 64) // NULL if unknown
+		found.Bytes, _ = strconv.ParseInt(row[5], 10, 64)
+		if d.Unordered {
+			found.Notes = append(found.Notes, change.Problem{
+				Table: t.ID(), Warning: true,
+				Message: "the key of " + t.ID() + " is a prefix, a hash or of mixed directions, so each chunk of a load sorts its range",
+			})
+		}
+		if cascading[t.Name] {
+			found.Notes = append(found.Notes, change.Problem{
+				Table: t.ID(), Warning: true,
+				Message: t.ID() + " has a foreign key with CASCADE or SET NULL, and this server does not log the rows that it changes, so the copy will miss them",
+				Fix:     "have the application change those rows itself, or resync the table after such changes, or use MySQL 9.6 or later with innodb_native_foreign_keys off",
+			})
+		}
+		all = append(all, found)
+	}
+	return all, nil
+}
+
+func (d *Described) table(schema, name string) *change.Table {
+	t := &change.Table{Schema: schema, Name: name, Home: true, Key: d.Key, Fingerprint: d.Fingerprint()}
+	for _, c := range d.Columns {
+		t.Columns = append(t.Columns, change.Column{Name: c.Name, Type: c.Storage().Type, Nullable: c.Nullable, Declared: c.Declared})
+	}
+	return t
+}
+
+func (d *Described) unfit(t *change.Table, kind, engine string) *change.Problem {
+	p, alter := &change.Problem{Table: t.ID()}, "ALTER TABLE "+session.Name(t.Schema, t.Name)
+	switch {
+	case kind == "SYSTEM VERSIONED":
+		p.Message, p.Fix = t.ID()+" is system-versioned, so the log mixes its rows with their history", "drop its system versioning"
+	case slices.Contains(borrowers, strings.ToUpper(engine)):
+		p.Message, p.Fix = fmt.Sprintf("%s has the engine %s, whose rows the log does not follow", t.ID(), engine), "replicate the tables that hold the rows"
+	case len(d.Key) == 0:
+		p.Message, p.Fix = t.ID()+" has no primary key", "add one, or a unique index on NOT NULL columns"
+	case slices.ContainsFunc(d.Columns, func(c Column) bool { return strings.HasSuffix(c.Declared, "/* mariadb-5.3 */") }):
+		p.Message = t.ID() + " has times in the format of MariaDB 5.3, which the log does not describe"
+		p.Fix, p.SQL = "rebuild it with mysql56_temporal_format on", alter+" FORCE;"
+	default:
+		return nil
+	}
+	return p
+}
+
+const (
+	nativeKeysSQL = `SHOW GLOBAL VARIABLES LIKE 'innodb\_native\_foreign\_keys'`
+	cascadesSQL   = `SELECT TABLE_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE()
+		AND (UPDATE_RULE IN ('CASCADE', 'SET NULL') OR DELETE_RULE IN ('CASCADE', 'SET NULL'))`
+	childrenSQL = `SELECT TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE
+		WHERE TABLE_SCHEMA = DATABASE() AND REFERENCED_TABLE_NAME IS NOT NULL GROUP BY BINARY TABLE_NAME`
+)
+
+var cascade = regexp.MustCompile(`(?m)^  CONSTRAINT .* ON (DELETE|UPDATE) (CASCADE|SET NULL)`)
+
+// cascades returns the tables whose rows a foreign key can change without a trace in the log.
+func cascades(conn *session.Conn) (map[string]bool, error) {
+	sql := childrenSQL // MariaDB hides the rules from a user who may only read
+	if !conn.Server.MariaDB {
+		if native, err := conn.Rows(nativeKeysSQL); err != nil || len(native) > 0 && native[0][1] == "OFF" {
+			return nil, err
+		}
+		sql = cascadesSQL
+	}
+	rows, err := conn.Rows(sql)
+	tables := map[string]bool{}
+	for _, row := range rows {
+		if tables[row[0]] = true; !conn.Server.MariaDB {
+			continue
+		}
+		created, err := conn.Row("SHOW CREATE TABLE " + session.Name(row[0]))
+		if err != nil && !session.Is(err, session.Denied) && !session.Is(err, session.Missing) {
+			return nil, err
+		}
+		tables[row[0]] = err == nil && cascade.MatchString(created[1])
+	}
+	return tables, err
+}

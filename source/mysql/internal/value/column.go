@@ -1,0 +1,187 @@
+// Package value turns a column's values into the bytes of a vector, from the text of a query and from the binary
+// form in the log. Both give the same bytes, and neither allocates.
+//
+// Each logged value can be printed as the server would print it, and then takes the same way as text from a query.
+// Common types also have a short way, for when the sink keeps the type that was proposed.
+package value
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/source/internal/text"
+	"github.com/rowtide/rowtide/source/mysql/internal/catalog"
+	"github.com/rowtide/rowtide/source/mysql/internal/session"
+)
+
+// A step appends what its input becomes. It reports no reason for failing, which could only quote the value.
+type step = text.Parser
+
+// Column decodes one column. It is for one goroutine.
+type Column struct {
+	change.Column
+	Stored  *catalog.Column
+	Storage catalog.Storage
+
+	table          *change.Table
+	logged, listed step
+	decode         step // from the column's character set
+	labels         [][]byte
+}
+
+// Columns returns a decoder for each of a table's columns. The charsets must have learnt the table's.
+func Columns(t *change.Table, shape *catalog.Shape, charsets *Charsets) ([]*Column, error) {
+	columns := make([]*Column, len(t.Columns))
+	for i, spec := range t.Columns {
+		stored := shape.Column(spec.Name)
+		c := &Column{Column: spec, Stored: stored, Storage: stored.Storage(), table: t, decode: charsets.decoder(stored.Charset)}
+		if obstacle := stored.Obstacle(); obstacle != "" {
+			return nil, change.TableErrorf("%s: %s: leave it out with exclude_columns", t.ID(), obstacle)
+		}
+		if text.For(spec.Type) == nil || spec.Type.Array {
+			return nil, c.misfit()
+		}
+		c.plan()
+		columns[i] = c
+	}
+	return columns, nil
+}
+
+func (c *Column) plan() {
+	printer, short := c.printer()
+	c.logged, c.listed = printer, c.decode
+	if c.Storage.Class == catalog.Float {
+		nearest := text.Float(8)
+		if c.Storage.Type.Kind == change.Float32 {
+			nearest = narrowFloat
+		}
+		if c.Type == c.Storage.Type {
+			c.logged, c.listed = short, nearest
+			return
+		}
+		c.listed = chain(nearest, printer)
+	}
+	if c.Type.Kind == change.Text && c.Storage.Type.Kind == change.Bytes {
+		c.logged, c.listed = chain(c.logged, validUTF8), validUTF8
+	}
+	if c.Type.Width() == 0 {
+		return
+	}
+	parse := text.For(c.Type)
+	switch class := c.Storage.Class; {
+	case class == catalog.Date || class == catalog.Datetime || class == catalog.Timestamp:
+		parse = zeroAsLeast(parse)
+	case c.Storage.Type.Width() == 0 && slices.Contains(c.table.Key, c.Name):
+		parse = text.Reversible(parse, c.Type)
+	}
+	if c.Type == c.Storage.Type && short != nil {
+		c.logged, c.listed = short, parse
+	} else {
+		c.logged, c.listed = chain(c.logged, parse), chain(c.listed, parse)
+	}
+}
+
+// printer returns the step from a logged value to its text, and the short way to the proposed type if there is one.
+func (c *Column) printer() (printer, short step) {
+	switch l := c.Storage.Logged; c.Storage.Class {
+	case catalog.Integer, catalog.Year, catalog.Bit:
+		return integer(c.Storage)
+	case catalog.Float:
+		return printFloat, verbatim
+	case catalog.Decimal:
+		return decimal(c.Storage.Type)
+	case catalog.Date, catalog.Datetime, catalog.Timestamp:
+		return calendar(c.Storage)
+	case catalog.Time:
+		return duration(l.Scale), nil
+	case catalog.Enum:
+		return c.printEnum, nil
+	case catalog.Set:
+		return c.printSet, nil
+	case catalog.JSON:
+		return printJSON, nil
+	case catalog.UUID:
+		return chain(padded(l.Size), printUUID), padded(l.Size)
+	case catalog.Inet:
+		return chain(padded(l.Size), printAddress), nil
+	default:
+		if c.Storage.Base == "binary" {
+			return padded(l.Size), nil
+		}
+		return c.decode, nil
+	}
+}
+
+func chain(first, second step) step {
+	var between []byte
+	return func(dst, s []byte) (_ []byte, ok bool) {
+		if between, ok = first(between[:0], s); !ok {
+			return dst, false
+		}
+		return second(dst, between)
+	}
+}
+
+func verbatim(dst, s []byte) ([]byte, bool) { return append(dst, s...), true }
+
+// zeroAsLeast reads the zero date as the one below all others, as the server orders it.
+func zeroAsLeast(parse step) step {
+	least := []byte("-infinity")
+	return func(dst, s []byte) ([]byte, bool) {
+		if len(s) > 0 && s[0] == '0' && len(bytes.Trim(s, "0-:. ")) == 0 {
+			s = least
+		}
+		return parse(dst, s)
+	}
+}
+
+// Expression is what to select for PushListed. Arithmetic gives all digits of a float, and none of ZEROFILL's.
+func (c *Column) Expression() string {
+	switch name := session.Name(c.Name); c.Storage.Class {
+	case catalog.Float:
+		return name + " * 1e0"
+	case catalog.Bit, catalog.Year:
+		return "CAST(" + name + " AS UNSIGNED)"
+	case catalog.Integer, catalog.Decimal:
+		if strings.HasSuffix(c.Stored.Declared, "zerofill") {
+			return name + " + 0"
+		}
+		return name
+	default:
+		return name
+	}
+}
+
+// PushListed adds a value from a query's result, which is nil for NULL.
+func (c *Column) PushListed(v *change.Vector, cell []byte) error { return c.push(v, cell, c.listed) }
+
+// PushLogged adds a value from a row event, less any length before it. It is nil for NULL, and otherwise of the
+// size that the column's type gives.
+func (c *Column) PushLogged(v *change.Vector, cell []byte) error { return c.push(v, cell, c.logged) }
+
+func (c *Column) push(v *change.Vector, cell []byte, convert step) error {
+	if cell == nil {
+		if !c.Nullable {
+			return catalog.Changed(c.table, "column "+c.Name+" became nullable")
+		}
+		v.PushMissing(change.Null)
+		return nil
+	}
+	var ok bool
+	if v.Data, ok = convert(v.Data, cell); !ok {
+		return c.misfit()
+	}
+	v.Push()
+	return nil
+}
+
+func (c *Column) misfit() error {
+	what := fmt.Sprintf("a value that does not fit %s: set `types: {%s: String}` for the table", c.Type.Kind, c.Name)
+	if c.Type.Kind == change.Text && !c.Type.Array {
+		what = "a value that has no equivalent in UTF-8: correct it and resync the table, or leave the column out"
+	}
+	return change.TableErrorf("%s: column %s (%s) holds %s", c.table.ID(), c.Name, c.Declared, what)
+}

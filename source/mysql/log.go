@@ -1,0 +1,185 @@
+package mysql
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/mysql/internal/binlog"
+	"github.com/rowtide/rowtide/source/mysql/internal/catalog"
+	"github.com/rowtide/rowtide/source/mysql/internal/session"
+)
+
+// sameServer compares a connection with a memo or a checkpoint, each of which holds the ID of a server.
+func sameServer(conn *session.Conn, id string) error {
+	if id != "" && id != conn.Server.ID {
+		return binlog.Lostf("the source URL leads to server %s, and the pipeline followed the log of server %s", conn.Server.ID, id)
+	}
+	return nil
+}
+
+// locate returns the place from which to read on after a checkpoint, given an end of the log that was read later.
+func locate(conn *session.Conn, checkpoint lsn.Position, end logEnd) (binlog.Place, error) {
+	p, err := binlog.PlaceOf(checkpoint)
+	if err == nil {
+		err = sameServer(conn, p.Server)
+	}
+	switch {
+	case err != nil:
+		return p, err
+	case p.Value > end.Value:
+		return p, binlog.Lostf("the binary log ends at %s, before the checkpoint at %s, so it was reset or restored", &end.Place, &p)
+	case p.File == end.File:
+		return p, nil
+	}
+	starts, err := files(conn)
+	if err != nil || slices.ContainsFunc(starts, func(start binlog.Place) bool { return start.File == p.File }) {
+		return p, err
+	}
+	// The files of an idle server expire too. GTIDs can show that nothing went with them.
+	if p.GTIDs != nil && len(starts) > 0 && starts[0].Value > p.Value {
+		gone, err := purged(conn, starts[0])
+		if err != nil || gone != nil && gone.String() == p.GTIDs.String() {
+			return p.MoveTo(starts[0]), err
+		}
+	}
+	return p, binlog.Lostf("the server has purged %s; keep binary logs for longer than the pipeline may be stopped (binlog_expire_logs_seconds)", p.File)
+}
+
+// read turns a connection into a reader that stands at a place.
+func (s *Source) read(conn *session.Conn, from binlog.Place, replicaID uint32, tables []source.Followed) (*binlog.Reader, error) {
+	dump, err := conn.Dump(from.File, from.Entry(), replicaID)
+	if err != nil {
+		return nil, err
+	}
+	r := binlog.NewReader(dump, conn.Server, from, tables, &s.charsets)
+	err = r.Arrive()
+	if session.Is(err, session.Unreadable) && !session.Displaced(err) || replicaID == 0 && errors.Is(err, session.ErrEndOfLog) {
+		err = binlog.Lostf("the server cannot read its binary log at %s, so that was purged, reset or restored: %v", &from, err)
+	}
+	return r, err
+}
+
+// Status takes two statements while a log is open. That log has shown the checkpoint to be sound, and needs none of
+// the files behind it.
+func (s *Source) Status(ctx context.Context, memo string, checkpoint func() lsn.Position) (status source.Status, err error) {
+	err = s.pool.With(ctx, func(conn *session.Conn) error {
+		if err := sameServer(conn, memo); err != nil {
+			return err
+		}
+		end, err := endOfLog(conn)
+		if err != nil {
+			return err
+		}
+		at := checkpoint()
+		if at.Value > end.Value { // it may have just moved
+			if end, err = endOfLog(conn); err != nil {
+				return err
+			}
+		}
+		if status.End = end.offset(); s.logs.Load() > 0 && at.Value <= end.Value {
+			return nil
+		}
+		place, err := locate(conn, at, end)
+		if proven := s.proven.Load(); err != nil || proven != nil && *proven == at {
+			return err
+		}
+		if _, err = s.read(conn, place, 0, nil); err == nil {
+			s.proven.Store(&at)
+		}
+		return err
+	})
+	return status, err
+}
+
+// Follow reads the log on a connection of its own.
+func (s *Source) Follow(ctx context.Context, memo string, from lsn.Offset, tables []source.Followed) (source.Log, error) {
+	conn, err := s.pool.Take(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.proven.Store(nil)
+	stop, stopWithSource := context.AfterFunc(ctx, conn.Interrupt), context.AfterFunc(s.life, conn.Interrupt)
+	l := &log{ctx: ctx}
+	hangUp := func() {
+		stop()
+		stopWithSource()
+		conn.Close()
+	}
+	if l.Reader, err = s.follow(conn, memo, from, tables); err != nil {
+		hangUp()
+		return nil, l.explain(err)
+	}
+	l.Epoch, l.Time = from.Epoch, from.Time.UnixMicro()
+	s.server.Store(&conn.Server.ID)
+	s.logs.Add(1)
+	l.close = sync.OnceFunc(func() {
+		s.logs.Add(-1)
+		hangUp()
+	})
+	return l, nil
+}
+
+func (s *Source) follow(conn *session.Conn, memo string, from lsn.Offset, tables []source.Followed) (*binlog.Reader, error) {
+	if err := sameServer(conn, memo); err != nil {
+		return nil, err
+	}
+	for _, f := range tables {
+		// The reader fails a table that has no shape.
+		if shape, err := catalog.ShapeOf(f.Table); err == nil {
+			if err := s.charsets.Learn(conn, shape); err != nil {
+				return nil, err
+			}
+		}
+	}
+	end, err := endOfLog(conn)
+	if err != nil {
+		return nil, err
+	}
+	place, err := locate(conn, from.Position, end)
+	if err != nil {
+		return nil, err
+	}
+	return s.read(conn, place, s.replicaID, tables)
+}
+
+// log is a reader with its connection.
+type log struct {
+	*binlog.Reader
+	ctx   context.Context
+	close func()
+}
+
+func (l *log) Next(batches []*change.Batch, room *change.Room, deadline time.Time) (bool, error) {
+	boundary, err := l.Reader.Next(batches, room, deadline)
+	return boundary, l.explain(err)
+}
+
+func (l *log) explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case l.ctx.Err() != nil:
+		return l.ctx.Err()
+	case session.Is(err, session.Denied):
+		return fmt.Errorf("cannot read the binary log: %w", err)
+	}
+	return err
+}
+
+// Acknowledge does nothing: the server discards its log by age, whoever has read it.
+func (*log) Acknowledge(lsn.Position) {}
+
+func (l *log) Close() error {
+	l.close()
+	return nil
+}
+
+// Release has nothing to remove.
+func (*Source) Release(context.Context, string) ([]string, error) { return nil, nil }

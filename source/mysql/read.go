@@ -1,0 +1,210 @@
+package mysql
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/mysql/internal/catalog"
+	"github.com/rowtide/rowtide/source/mysql/internal/session"
+)
+
+const (
+	// A chunk first reads probeRows rows to learn their size, and then at most growth times as many as it has seen.
+	probeRows = 512
+	growth    = 512
+	// maxSurplus is how many unwanted bytes cost less to drain than a new connection does.
+	maxSurplus = 8 << 20
+	keysAtOnce = 500
+)
+
+var errSurplus = errors.New("the rest of the result is not wanted")
+
+// with lends f a connection to the server whose log is followed. One address can stand for several servers, and
+// another's rows may be older than the fence.
+func (s *Source) with(ctx context.Context, f func(*session.Conn) error) error {
+	return s.pool.With(ctx, func(conn *session.Conn) error {
+		if want := s.server.Load(); want != nil && *want != conn.Server.ID {
+			conn.Discard()
+			return session.Transientf("the source URL leads to server %s as well as to %s: point it at one server", conn.Server.ID, *want)
+		}
+		return f(conn)
+	})
+}
+
+// withKeyset runs f, and then makes sure that the table still has its shape. Each statement is a transaction of its
+// own, so nothing stays locked. A change that was undone before the check is still in the log.
+func (s *Source) withKeyset(ctx context.Context, t *change.Table, f func(*session.Conn, *keyset) error) error {
+	shape, err := catalog.ShapeOf(t)
+	if err != nil {
+		return err
+	}
+	match := func(conn *session.Conn) error {
+		_, err := catalog.Match(conn, t)
+		return err
+	}
+	var matched bool
+	err = s.with(ctx, func(conn *session.Conn) error {
+		if err := s.charsets.Learn(conn, shape); err != nil {
+			return err
+		}
+		k, err := newKeyset(t, shape, &s.charsets)
+		if err == nil {
+			err = f(conn, k)
+		}
+		if matched = err == nil; matched {
+			return match(conn)
+		}
+		return err
+	})
+	// What broke the read may be a change of shape, and may have cost the connection.
+	if _, local := change.Classify(err); !matched && (local || errors.Is(err, errSurplus)) {
+		if mismatch := s.with(ctx, match); !local || errors.Is(mismatch, change.ErrTableChanged) {
+			err = mismatch
+		}
+	}
+	return session.OfTable(t.ID(), err)
+}
+
+// load is withKeyset that leaves the batch and its room as they were on an error.
+func (s *Source) load(ctx context.Context, into *change.Batch, f func(*loader) error) error {
+	room := *into.Room
+	err := s.withKeyset(ctx, into.Table, func(conn *session.Conn, k *keyset) error {
+		return f(&loader{keyset: k, conn: conn, into: into})
+	})
+	if err != nil {
+		into.Reset()
+		*into.Room = room
+	}
+	return err
+}
+
+// loader decodes results into a batch.
+type loader struct {
+	*keyset
+	conn *session.Conn
+	into *change.Batch
+}
+
+// run pushes the values of each row for as long as there is room, and leaves it to keep to add the row.
+func (l *loader) run(sql string, keep func(cells [][]byte, size int)) error {
+	surplus := 0
+	return l.conn.Each(sql, func(cells [][]byte, size int) error {
+		if l.into.Room.Full() {
+			if surplus += size; surplus > maxSurplus {
+				return errSurplus
+			}
+			return nil
+		}
+		if len(cells) != len(l.selected) {
+			return session.Transientf("the source answered with other columns than were asked for")
+		}
+		for i, c := range l.columns {
+			if err := c.PushListed(&l.into.Columns[i], cells[i]); err != nil {
+				return err
+			}
+		}
+		keep(cells, size)
+		return nil
+	})
+}
+
+// Read selects the first rows of a range, in key order.
+func (s *Source) Read(ctx context.Context, r source.Range, into *change.Batch) (rest source.Range, done bool, err error) {
+	if into.Room.Full() {
+		return r, false, nil
+	}
+	var last []string
+	err = s.load(ctx, into, func(l *loader) error {
+		through, err := l.parseBound(r.Through)
+		if err == nil && r.After != "" {
+			last, err = l.parseBound(r.After)
+		}
+		for start := *into.Room; err == nil && !done && !into.Room.Full(); {
+			last, err = l.stretch(last, through, nextLimit(start, *into.Room))
+			done = last == nil || slices.Equal(last, through)
+		}
+		return err
+	})
+	switch {
+	case err != nil:
+		return r, false, err
+	case done:
+		return source.Range{After: r.Through, Through: r.Through}, true, nil
+	}
+	return source.Range{After: bound(last), Through: r.Through}, false, nil
+}
+
+// stretch reads up to limit rows, and returns the key of the last one unless the range has no more.
+func (l *loader) stretch(after, through []string, limit int64) (last []string, err error) {
+	err = l.run(l.query(l.selected, after, through, "", strconv.FormatInt(limit, 10)), func(cells [][]byte, size int) {
+		l.into.Add(change.Row{Op: change.Read}, size)
+		if limit--; limit == 0 || l.into.Room.Full() {
+			last = l.keyOf(cells)
+		}
+	})
+	return last, err
+}
+
+// nextLimit estimates how many more rows will fill a room, from those that it has taken since the start.
+func nextLimit(start, now change.Room) int64 {
+	seen := start.Rows - now.Rows
+	if seen == 0 {
+		return min(now.Rows, probeRows)
+	}
+	fits := func(start, now int64) float64 { return float64(now) / float64(start-now) }
+	times := min(growth, fits(start.Bytes, now.Bytes), fits(start.Memory, now.Memory))
+	// A few rows too many cost less than another statement.
+	return min(now.Rows, int64(math.Ceil(float64(seen)*times*1.01))+1)
+}
+
+// Lookup selects the rows that have the given keys, byte for byte, whatever else the collation holds equal.
+func (s *Source) Lookup(ctx context.Context, keys *change.Batch, rows []int, into *change.Batch) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	if slices.ContainsFunc(rows, func(row int) bool { return keys.Rows[row].Op != change.Read && keys.Rows[row].Version != lsn.Version{} }) {
+		if _, err := s.fence(ctx, nil); err != nil {
+			return err
+		}
+	}
+	wanted := map[string]bool{}
+	for _, row := range rows {
+		wanted[keyBytes(keys, row)] = true
+	}
+	return s.load(ctx, into, func(l *loader) (err error) {
+		for rest := rows; len(rest) > 0 && err == nil && !into.Room.Full(); rest = rest[min(len(rest), keysAtOnce):] {
+			var conditions []string
+			for _, row := range rest[:min(len(rest), keysAtOnce)] {
+				conditions = append(conditions, l.equals(keys, row))
+			}
+			sql := "SELECT " + strings.Join(l.selected, ", ") + " FROM " + l.from + " WHERE " + strings.Join(conditions, " OR ")
+			err = l.run(sql, func(_ [][]byte, size int) {
+				if key := keyBytes(into, len(into.Rows)); wanted[key] {
+					delete(wanted, key)
+					into.Add(change.Row{Op: change.Read}, size)
+				}
+				for i := range into.Columns {
+					into.Columns[i].Cut(len(into.Rows))
+				}
+			})
+		}
+		return err
+	})
+}
+
+func keyBytes(b *change.Batch, row int) string {
+	var key []byte
+	for _, name := range b.Table.Key {
+		cell := b.Columns[b.Table.Index(name)].Value(row)
+		key = append(binary.AppendUvarint(key, uint64(len(cell))), cell...)
+	}
+	return string(key)
+}

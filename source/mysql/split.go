@@ -1,0 +1,94 @@
+package mysql
+
+import (
+	"context"
+	"fmt"
+	"math/big"
+	"slices"
+	"strconv"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/mysql/internal/catalog"
+	"github.com/rowtide/rowtide/source/mysql/internal/session"
+)
+
+const (
+	// Up to countedRows are counted, since the server's estimate of a new table can be 0.
+	countedRows = 20_000
+	// A range costs a few statements, which fewer rows than this are not worth.
+	leastRows = 100
+	// longestHop is how many keys one statement passes.
+	longestHop = 1_000_000
+	// Integers are dense if there are no more than this many for each row.
+	sparsest = 3
+)
+
+// Split divides a dense range of integers by arithmetic. Any other key is walked, which reads most of its index.
+// The last range ends at the highest key, so that a load does not chase new rows.
+func (s *Source) Split(ctx context.Context, t *change.Table, n int) (ranges []source.Range, rows int64, err error) {
+	var ends [][]string
+	err = s.withKeyset(ctx, t, func(conn *session.Conn, k *keyset) error {
+		highest, err := conn.Rows(k.query(k.ranks(), nil, nil, " DESC", "1"))
+		if err != nil || len(highest) == 0 {
+			return err
+		}
+		sizes, err := conn.Row(fmt.Sprintf(`SELECT (SELECT COUNT(*) FROM (SELECT 1 FROM %s LIMIT %d) t),
+			(SELECT MAX(TABLE_ROWS) FROM information_schema.TABLES WHERE %s), (%s)`,
+			k.from, countedRows, catalog.Where(t.Name), k.query(k.ranks()[:1], nil, nil, "", "1")))
+		if err != nil {
+			return err
+		}
+		if rows, _ = strconv.ParseInt(sizes[0], 10, 64); rows == countedRows {
+			estimate, _ := strconv.ParseInt(sizes[1], 10, 64) // NULL if unknown
+			rows = max(rows, estimate)
+		}
+		parts := max(1, min(int64(n), rows/leastRows))
+		if ends = k.divide(sizes[2], highest[0][0], rows, parts); ends == nil {
+			ends, err = k.walk(conn, highest[0], rows, parts)
+		}
+		ends = append(ends, highest[0])
+		return err
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	after := ""
+	for _, end := range ends {
+		ranges = append(ranges, source.Range{After: after, Through: bound(end)})
+		after = bound(end)
+	}
+	return ranges, rows, nil
+}
+
+// divide returns the ends of all but the last part, if the key begins with an integer that is dense.
+func (k *keyset) divide(lowest, highest string, rows, parts int64) (ends [][]string) {
+	low, ok1 := new(big.Int).SetString(lowest, 10)
+	span, ok2 := new(big.Int).SetString(highest, 10)
+	if k.key[0].Storage.Class != catalog.Integer || !ok1 || !ok2 {
+		return nil
+	}
+	if span.Sub(span, low); !span.IsInt64() || span.Int64() > sparsest*rows || span.Int64() < parts*leastRows/2 {
+		return nil
+	}
+	for i := int64(1); i < parts; i++ {
+		ends = append(ends, []string{new(big.Int).Add(low, big.NewInt(span.Int64()*i/parts)).String()})
+	}
+	return ends
+}
+
+// walk returns the ends of all but the last part, or of fewer if the rows run out.
+func (k *keyset) walk(conn *session.Conn, highest []string, rows, parts int64) (ends [][]string, err error) {
+	var at []string
+	for range parts - 1 {
+		for left := rows / parts; left > 0; left -= longestHop {
+			found, err := conn.Rows(k.query(k.ranks(), at, highest, "", fmt.Sprintf("%d, 1", min(left, longestHop)-1)))
+			if err != nil || len(found) == 0 || slices.Equal(found[0], highest) {
+				return ends, err
+			}
+			at = found[0]
+		}
+		ends = append(ends, at)
+	}
+	return ends, nil
+}
