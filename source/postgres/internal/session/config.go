@@ -119,16 +119,17 @@ func (c *Config) connect(ctx context.Context) (*pgx.Conn, error) {
 }
 
 // Replication opens a replication connection, whose commands wait as long as they must. If wrap is set, it is
-// applied to the socket, beneath TLS.
-func (c *Config) Replication(ctx context.Context, wrap func(net.Conn) net.Conn) (*pgconn.PgConn, error) {
+// applied to the socket, beneath TLS, with the time that it took to connect.
+func (c *Config) Replication(ctx context.Context, wrap func(net.Conn, time.Duration) net.Conn) (*pgconn.PgConn, error) {
 	config := c.conn.Config.Copy()
 	maps.Copy(config.RuntimeParams, map[string]string{
 		"replication": "database", "statement_timeout": "0", "lock_timeout": "0", "idle_in_transaction_session_timeout": "0",
 	})
 	config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		began := time.Now()
 		conn, err := c.conn.DialFunc(ctx, network, addr)
 		if err == nil && wrap != nil {
-			conn = wrap(conn)
+			conn = wrap(conn, time.Since(began))
 		}
 		return conn, err
 	}
