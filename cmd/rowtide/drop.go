@@ -13,7 +13,7 @@ func (a *app) dropCommand() *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "drop",
-		Short: "Remove the slot, publication and state that rowtide made; never the sink's data",
+		Short: "Remove the state, and any slot and publication that rowtide made; never the sink's data",
 		Args:  noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := a.open(config.WithSource)
@@ -22,8 +22,11 @@ func (a *app) dropCommand() *cobra.Command {
 			}
 			defer cfg.Close()
 			if !yes {
-				what := fmt.Sprintf("removes the slot and publication that rowtide made for pipeline %q from %s, and its state from %s",
-					cfg.Name, cfg.SourceLabel, cfg.State)
+				what := fmt.Sprintf("removes the state of pipeline %q from %s", cfg.Name, cfg.State)
+				if config.HasSlots(cfg.SourceLabel) {
+					what = fmt.Sprintf("removes the slot and publication that rowtide made for pipeline %q from %s, and its state from %s",
+						cfg.Name, cfg.SourceLabel, cfg.State)
+				}
 				if !a.interactive {
 					return usagef("drop %s; confirm with --yes", what)
 				}

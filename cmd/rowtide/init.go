@@ -39,7 +39,7 @@ func (a *app) init(ctx context.Context) error {
 		return usagef("%s already exists: remove it, name another file with -c, or print to the standard output with -c -", path)
 	}
 	if given.Source == "" {
-		return usagef("no source: give --source postgres://USER@HOST/DATABASE, or set ROWTIDE_SOURCE")
+		return usagef("no source: give --source %s, or set ROWTIDE_SOURCE", config.SourceForm)
 	}
 	// In the file, a relative folder would count from the file's own.
 	if given.State != "" && filepath.Dir(path) != "." && !strings.Contains(given.State, "://") {

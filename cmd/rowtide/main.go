@@ -1,4 +1,4 @@
-// Command rowtide keeps ClickHouse tables equal to PostgreSQL tables.
+// Command rowtide keeps ClickHouse tables equal to PostgreSQL, MySQL or MariaDB tables.
 package main
 
 import (

@@ -22,7 +22,8 @@ func (a *app) offsetCommand() *cobra.Command {
 		Use:   "offset",
 		Short: "Show the current offset, or convert between a position and a time",
 		Long: `Shows the offset of incremental jobs: a position in the source's log, and its commit time in UTC.
-With --position or --at, shows the last saved checkpoint at or before that position or time.`,
+With --position or --at, shows the last saved checkpoint at or before that position or time. For a GTID set,
+that is the last checkpoint whose transactions are all in the set.`,
 		Args: noArguments,
 		RunE: a.withPipeline(func(ctx context.Context, p pipeline, _ []string) error {
 			st, err := p.store.Load(ctx, p.name)
@@ -46,7 +47,7 @@ With --position or --at, shows the last saved checkpoint at or before that posit
 			return a.print(report.NewOffset(offset))
 		}),
 	}
-	cmd.Flags().Var(once{&position}, "position", "a `POSITION` in the server's notation, such as 0/16B3748")
+	cmd.Flags().Var(once{&position}, "position", "a `POSITION` in the server's notation, such as 0/16B3748, binlog.000002:157 or a GTID set")
 	cmd.Flags().Var(once{&at}, "at", "a `TIME` such as 2024-09-29T20:40:12Z; in UTC unless it has an offset")
 	cmd.MarkFlagsMutuallyExclusive("position", "at")
 	a.jsonFlag(cmd, "print JSON")
@@ -65,10 +66,20 @@ func offsetAtPosition(ctx context.Context, p pipeline, st *state.State, text str
 	if err != nil {
 		return lsn.Offset{}, usageError{err}
 	}
-	if position.Epoch = st.Checkpoint.Epoch; position.Compare(st.Checkpoint.Position) > 0 {
-		return lsn.Offset{}, fmt.Errorf("the time of %s is not known yet: the pipeline has read up to %s", position.Text, st.Checkpoint.Text)
+	position.Epoch = st.Checkpoint.Epoch
+	unread := fmt.Errorf("the time of %s is not known yet: the pipeline has read up to %s", position.Text, st.Checkpoint.Text)
+	if !config.Covers(st.Source, position.Text, position.Text) { // not a GTID set
+		if position.Compare(st.Checkpoint.Position) > 0 {
+			return lsn.Offset{}, unread
+		}
+		return p.store.OffsetAtPosition(ctx, p.name, position)
 	}
-	return p.store.OffsetAtPosition(ctx, p.name, position)
+	if !config.Covers(st.Source, st.Checkpoint.Text, position.Text) {
+		return lsn.Offset{}, unread
+	}
+	return p.store.LastCheckpoint(ctx, p.name, position.Epoch, func(saved lsn.Position) bool {
+		return config.Covers(st.Source, position.Text, saved.Text)
+	})
 }
 
 // The forms of a time: RFC 3339, as PostgreSQL and ClickHouse print it, and as rowtide does. Zone names other than

@@ -20,7 +20,8 @@ func (a *app) resyncCommand() *cobra.Command {
 		Use:   "resync [TABLE...]",
 		Short: "Reload some tables, or the whole pipeline",
 		Long: `Asks for a truncate-and-load job. Destination tables stay readable throughout, and lose only the rows that the
-source lacks. With no table it reloads them all, which also recovers from a lost slot or lost state.`,
+source lacks. With no table it reloads them all, which also recovers from a lost slot, a purged
+binlog or lost state.`,
 		ValidArgsFunction: a.completeTables,
 		RunE:              func(cmd *cobra.Command, args []string) error { return a.resync(cmd.Context(), args) },
 	}

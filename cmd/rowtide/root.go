@@ -35,12 +35,13 @@ func newApp(stdin io.Reader, stdout, stderr io.Writer) *app {
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "rowtide",
-		Short: "Keep ClickHouse tables equal to PostgreSQL tables",
+		Short: "Keep ClickHouse tables equal to PostgreSQL, MySQL or MariaDB tables",
 		Long: `rowtide loads a database's tables into ClickHouse, and then follows its log.
 
 Flags beat the environment (ROWTIDE_SOURCE and so on), which beats the configuration file.
 Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 75 deferred or skipped.`,
-		Example:       "  rowtide run --source postgres://app@localhost/shop --sink clickhouse://localhost:9000/shop",
+		Example: `  rowtide run --source postgres://app@localhost/shop --sink clickhouse://localhost:9000/shop
+  rowtide run --source mysql://app@localhost/shop --sink clickhouse://localhost:9000/shop`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -56,9 +57,9 @@ Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 75 deferred or sk
 
 	flags := root.PersistentFlags()
 	flags.VarP(once{&a.flags.File}, "config", "c", "the configuration `FILE` (default rowtide.yaml, if present)")
-	flags.Var(once{&a.flags.Source}, "source", "the database to read, as a postgres:// `URL`")
+	flags.Var(once{&a.flags.Source}, "source", "the database to read, as a postgres://, mysql:// or mariadb:// `URL`")
 	flags.Var(once{&a.flags.Sink}, "sink", "the database to write, as a clickhouse://, http:// or https:// `URL`")
-	flags.StringArrayVar(&a.flags.Tables, "tables", nil, "a `LIST` of tables and patterns, such as 'public.*,!public.tmp_*'")
+	flags.StringArrayVar(&a.flags.Tables, "tables", nil, "a `LIST` of tables and patterns, such as 'orders,sales.*,!sales.tmp_*'")
 	flags.Var(once{&a.flags.Name}, "name", "the pipeline's `NAME` (default: the source's database)")
 	flags.Var(once{&a.flags.State}, "state", "the `FOLDER` that holds the state (default .rowtide)")
 

@@ -113,7 +113,7 @@ func (c *Config) finish(g Given, scope Scope) error {
 		return fmt.Errorf("state %w", err)
 	}
 	if c.sourceURL == "" && scope > StateOnly {
-		return errors.New("no source: give --source postgres://USER@HOST/DATABASE, set ROWTIDE_SOURCE, or write `source:` in " +
+		return errors.New("no source: give --source " + SourceForm + ", set ROWTIDE_SOURCE, or write `source:` in " +
 			cmp.Or(g.File, DefaultFile))
 	}
 	if c.sourceURL != "" && (c.Name == "" || scope > StateOnly) {
@@ -124,6 +124,11 @@ func (c *Config) finish(g Given, scope Scope) error {
 		database, err := kind.database(c.sourceURL)
 		if err != nil {
 			return err
+		}
+		if !kind.hasSlots {
+			if err := c.refuseSlotKeys(); err != nil {
+				return err
+			}
 		}
 		c.Name = cmp.Or(c.Name, database)
 		if len(g.Tables) > 0 && scope == Everything {
@@ -136,6 +141,19 @@ func (c *Config) finish(g Given, scope Scope) error {
 		return fmt.Errorf("name %w", err)
 	}
 	c.slot, c.publication = cmp.Or(c.slot, serverName(c.Name)), cmp.Or(c.publication, serverName(c.Name))
+	return nil
+}
+
+func (c *Config) refuseSlotKeys() error {
+	const form = "`%s` is only for PostgreSQL, and the source is %s://: remove the key%s"
+	switch s := scheme(c.sourceURL); {
+	case c.slot != "":
+		return fmt.Errorf(form, "slot", s, "")
+	case c.publication != "":
+		return fmt.Errorf(form, "publication", s, ", and choose tables with `tables`")
+	case c.MaxRetainedLog != 0:
+		return fmt.Errorf(form, "max_retained_log", s, "; binlog_expire_logs_seconds on the server decides how much log it keeps")
+	}
 	return nil
 }
 

@@ -1,6 +1,12 @@
 package config
 
-import "testing"
+import (
+	"strings"
+	"testing"
+
+	"github.com/rowtide/rowtide/engine"
+	"github.com/rowtide/rowtide/source"
+)
 
 func open(g Given) (*Config, error) {
 	c, err := FromGiven(g, Everything)
@@ -31,17 +37,18 @@ func TestLabelsHoldNoPassword(t *testing.T) {
 
 func TestBadURLs(t *testing.T) {
 	for want, g := range map[string]Given{
-		"no source":                             {},
-		"mysql:// is not supported as a source": {Source: "mysql://u:" + secret + "@127.0.0.1/shop"},
-		"the source is not a URL":               {Source: "host=127.0.0.1 password=" + secret},
-		"write it as postgres://":               {Source: "u:" + secret + "@127.0.0.1/shop"},
-		"the source URL":                        {Source: "postgres://u:" + secret + "@127.0.0.1:port/shop"},
-		"kafka:// is not supported as a sink":   {Source: shop, Sink: "kafka://u:" + secret + "@127.0.0.1/shop"},
-		"no other sink is supported":            {Source: shop, Sink: "stdout"},
-		"the ClickHouse URL":                    {Source: shop, Sink: "clickhouse://u:/" + secret + "@127.0.0.1/shop"},
-		"state must be a folder":                {Source: shop, State: "postgres://u:" + secret + "@127.0.0.1/shop"},
-		"name must be":                          {Source: shop, Name: "u:" + secret + "@127.0.0.1"},
-		"not a table":                           {Source: shop, Tables: []string{"postgres://u:" + secret + "@127.0.0.1/shop"}},
+		"no source":                              {},
+		"oracle:// is not supported as a source": {Source: "oracle://u:" + secret + "@127.0.0.1/shop"},
+		"mysql://":                               {Source: "mysql://u:" + secret + "@127.0.0.1:port/shop"},
+		"the source is not a URL":                {Source: "host=127.0.0.1 password=" + secret},
+		"write it as postgres://":                {Source: "u:" + secret + "@127.0.0.1/shop"},
+		"the source URL":                         {Source: "postgres://u:" + secret + "@127.0.0.1:port/shop"},
+		"kafka:// is not supported as a sink":    {Source: shop, Sink: "kafka://u:" + secret + "@127.0.0.1/shop"},
+		"no other sink is supported":             {Source: shop, Sink: "stdout"},
+		"the ClickHouse URL":                     {Source: shop, Sink: "clickhouse://u:/" + secret + "@127.0.0.1/shop"},
+		"state must be a folder":                 {Source: shop, State: "postgres://u:" + secret + "@127.0.0.1/shop"},
+		"name must be":                           {Source: shop, Name: "u:" + secret + "@127.0.0.1"},
+		"not a table":                            {Source: shop, Tables: []string{"postgres://u:" + secret + "@127.0.0.1/shop"}},
 	} {
 		_, err := open(g)
 		wantError(t, err, want)
@@ -50,4 +57,40 @@ func TestBadURLs(t *testing.T) {
 
 func TestStartIsAPositionOfTheSource(t *testing.T) {
 	wantError(t, mustLoad(t, header+"start: {position: now}", Given{}).Open(), `start: "now" is not a PostgreSQL position`)
+}
+
+const mysqlShop = "mysql://cdc:" + secret + "@127.0.0.1/shop"
+
+func TestMySQLSchemaIsTheDatabase(t *testing.T) {
+	for _, url := range []string{mysqlShop, "mariadb://cdc@127.0.0.1:3307/shop"} {
+		c := mustLoad(t, "source: "+url+"\ntables: [{name: shop.orders, mode: append}]", Given{Tables: []string{"orders"}})
+		same(t, "shop", c.Name)
+		same(t, []engine.Tables{{Pattern: "orders"}, {Pattern: "shop.orders", Mode: "append"}}, c.Tables)
+		same(t, "shop.orders", Qualify(label(url), "orders"))
+	}
+}
+
+func TestMySQLRefusesKeysOfSlots(t *testing.T) {
+	for key, value := range map[string]string{"slot": "s", "publication": "p", "max_retained_log": "1GiB"} {
+		inFolder(t, "source: "+mysqlShop+"\n"+key+": "+value)
+		_, err := Load(Given{}, Everything)
+		wantError(t, err, "`"+key+"` is only for PostgreSQL")
+	}
+}
+
+func TestMySQLTemplateLoadsAsItWasMade(t *testing.T) {
+	t.Setenv("MYSQL_PASSWORD", secret)
+	made, err := FromGiven(Given{Source: mysqlShop}, Everything)
+	if err != nil {
+		t.Fatal(err)
+	}
+	text, variables := made.Template([]source.Found{table("shop", "orders")})
+	same(t, []string{"MYSQL_PASSWORD"}, variables)
+	for _, stray := range []string{secret, "public", "slot"} {
+		if strings.Contains(text, stray) {
+			t.Errorf("%s is in\n%s", stray, text)
+		}
+	}
+	made.Tables = []engine.Tables{{Pattern: "shop.orders"}}
+	same(t, made, mustLoad(t, text, Given{}))
 }

@@ -21,7 +21,7 @@ func parsePattern(s string) (engine.Tables, error) {
 		pattern = strings.TrimLeft(pattern, " ")
 	}
 	if pattern == "" || strings.HasPrefix(pattern, ".") || Redact(pattern) != pattern {
-		return engine.Tables{}, fmt.Errorf("has %s, which is not a table or a pattern such as public.orders or public.*", quote(s))
+		return engine.Tables{}, fmt.Errorf("has %s, which is not a table or a pattern such as orders, sales.orders or sales.*", quote(s))
 	}
 	return engine.Tables{Pattern: pattern, Exclude: exclude}, nil
 }

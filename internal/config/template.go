@@ -13,24 +13,27 @@ import (
 	"github.com/rowtide/rowtide/source"
 )
 
+// optionalKeys takes the line about slots, and then table names in the default schema.
 const optionalKeys = `
 # schedule: continuous              # or an interval such as 15m, or a cron line in UTC such as "0 * * * *"
 # quota: {rows: 5000000, per: 1h}   # and/or bytes: 10GiB; work beyond it is deferred
 # rows_per_second: 50000            # slows reading, and defers nothing
-# max_retained_log: 50GiB           # above this the slot is given up to save the source's disk, and tables are reloaded
-# start: load                       # or now, to take only changes
+%s# start: load                       # or now, to take only changes
 
-# Patterns work too, such as "public.*" and "!public.tmp_*"; they also take in tables that are made later.
+# Patterns work too, such as %s and %s; they also take in tables that are made later.
 # A table with options is written like this:
-#   - name: public.orders
+#   - name: %s
 #     rename: orders_live
 #     mode: append                  # keeps every change as a row
 #     exclude_columns: [card_number]
 `
 
+const slotKeys = "# max_retained_log: 50GiB           # above this the slot is given up to save the source's disk, and tables are reloaded\n"
+
 // Template returns a commented file for an open configuration, listing the tables found.
 // Passwords are replaced by the environment variables that it returns.
 func (c *Config) Template(found []source.Found) (text string, variables []string) {
+	kind, _ := sourceKindOf(c.sourceURL) // Open has checked it
 	var b strings.Builder
 	writeURL := func(key, raw, variable string) {
 		public, used := withVariable(raw, variable)
@@ -38,13 +41,18 @@ func (c *Config) Template(found []source.Found) (text string, variables []string
 		fmt.Fprintf(&b, "%s: %s\n", key, strconv.Quote(public))
 	}
 	fmt.Fprintf(&b, "# A rowtide pipeline. `rowtide check` tests it, and `rowtide run` starts it.\n\nname: %s\n", scalar(c.Name))
-	writeURL("source", c.sourceURL, "PGPASSWORD")
+	writeURL("source", c.sourceURL, kind.passwordVariable)
 	if c.sinkURL == "" {
 		b.WriteString("# sink: clickhouse://default:${CLICKHOUSE_PASSWORD}@localhost:9000/DATABASE\n")
 	} else {
 		writeURL("sink", c.sinkURL, "CLICKHOUSE_PASSWORD")
 	}
-	fmt.Fprintf(&b, "state: %s\n%s", scalar(c.State), optionalKeys)
+	fmt.Fprintf(&b, "state: %s\n", scalar(c.State))
+	var ownKeys string
+	if kind.hasSlots {
+		ownKeys = slotKeys
+	}
+	fmt.Fprintf(&b, optionalKeys, ownKeys, scalar(kind.home+".*"), scalar("!"+kind.home+".tmp_*"), scalar(kind.home+".orders"))
 
 	b.WriteString("tables:\n")
 	for _, f := range found {
