@@ -54,6 +54,7 @@ services:
     command:
       - --log-bin=binlog
       - --server-id=2
+      - --sync-binlog=1
       - --binlog-format=ROW
       - --binlog-row-metadata=FULL
       - --max-connections=300

@@ -9,6 +9,7 @@ import (
 	"github.com/rowtide/rowtide/internal/testbed"
 	"github.com/rowtide/rowtide/source"
 	st "github.com/rowtide/rowtide/source/internal/sourcetest"
+	"github.com/rowtide/rowtide/source/mysql"
 	"github.com/rowtide/rowtide/source/postgres"
 )
 
@@ -69,6 +70,38 @@ func TestPostgres(t *testing.T) {
 		longText:  "text", caseless: `text COLLATE "en-x-icu"`, binary: "bytea", hex: `'\x%x'`,
 		escaper: strings.NewReplacer("'", "''"),
 	})
+}
+
+func TestMySQL(t *testing.T)   { holdToContract(t, mysqlDialect(testbed.MySQL)) }
+func TestMariaDB(t *testing.T) { holdToContract(t, mysqlDialect(testbed.MariaDB)) }
+
+func TestMySQLWithoutGTIDs(t *testing.T) {
+	server := testbed.OwnMySQL(t, "gtid_mode=OFF").Server
+	holdToContract(t, mysqlDialect(func(t testing.TB) *testbed.MyDatabase {
+		db, err := server.CreateDatabase(t.Context(), testbed.UniqueName("test"))
+		st.Must(t, err)
+		return db
+	}))
+}
+
+func mysqlDialect(create func(testing.TB) *testbed.MyDatabase) dialect {
+	return dialect{
+		open: func(t *testing.T) database {
+			db := create(t)
+			return database{
+				querier: db,
+				connect: func() (source.Source, error) { return mysql.New(mysql.Config{URL: db.URL, Name: db.Name}) },
+				session: func() func(string) error {
+					conn := db.Conn(t)
+					return func(sql string) error { _, err := conn.Run(t.Context(), sql); return err }
+				},
+			}
+		},
+		widen:    "ALTER TABLE t MODIFY n bigint",
+		rekey:    "ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (id, n)",
+		longText: "longtext", caseless: "varchar(20) COLLATE utf8mb4_unicode_ci", binary: "varbinary(20)", hex: "x'%x'",
+		escaper: strings.NewReplacer("'", "''", `\`, `\\`),
+	}
 }
 
 // dialect is what the contract must know of a kind of server.

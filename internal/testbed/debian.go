@@ -69,10 +69,12 @@ Acquire::Languages "none";
 #clear APT::Update::Post-Invoke-Success;
 `
 
-// launcher also sets LUA_PATH, by which sysbench finds its workloads.
+// launcher also tells sysbench where its workloads are, and MariaDB's client
+// library where its plugins are, without which it cannot log in to MySQL.
 const launcher = `#!/bin/sh
-export LD_LIBRARY_PATH='%s' LUA_PATH='%s/usr/share/%s/?.lua;;'
-exec '%s' "$@"
+export LD_LIBRARY_PATH='%s' LUA_PATH='%[2]s/usr/share/%[3]s/?.lua;;'
+for dir in '%[2]s'/usr/lib/*/libmariadb3/plugin; do [ -d "$dir" ] && export MARIADB_PLUGIN_DIR="$dir"; done
+exec '%[4]s' "$@"
 `
 
 func writeLaunchers(root string) error {

@@ -21,6 +21,7 @@ var myDefaults = []string{
 	"bind_address=127.0.0.1",
 	"log_bin=binlog",
 	"binlog_format=ROW",
+	"sync_binlog=1",
 	"binlog_row_metadata=FULL",
 	"max_connections=300",
 	"character_set_server=utf8mb4",
