@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -13,10 +14,14 @@ import (
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
-// newHarness starts servers of its own, since ClickHouse in a container could not reach PostgreSQL by our URL.
+// newHarness starts servers of its own, since ClickHouse in a container could not reach a source by our URL.
 func newHarness(t *testing.T) *harness {
 	return &harness{
-		postgres:   testbed.OwnPostgres(t, "timezone=Asia/Tokyo").Server, // a user's server need not be in UTC
+		// A user's server need not be in UTC.
+		servers: map[string]server{
+			"postgres": postgresServer{testbed.OwnPostgres(t, "timezone=Asia/Tokyo").Server},
+			"mysql":    mysqlServer{testbed.OwnMySQL(t, "default_time_zone=+09:00").Server},
+		},
 		clickhouse: testbed.OwnClickHouse(t).Server,
 		progress:   t.Output(),
 	}
@@ -26,7 +31,7 @@ func TestEveryScenarioEndsWithTheRightRows(t *testing.T) {
 	h := newHarness(t)
 	h.binary = testbed.Binary(t)
 	for _, s := range scenarios {
-		t.Run(s.name, func(t *testing.T) {
+		t.Run(s.sourceName+" "+s.name, func(t *testing.T) {
 			s.rows = 250
 			if _, err := h.measure(t.Context(), s, 1); err != nil {
 				t.Error(err)
@@ -42,21 +47,28 @@ func TestWrongDestinationFailsTheRun(t *testing.T) {
 		"UPDATE amount = amount + toDecimal64('0.01', 2) WHERE id = 2",
 		"UPDATE created_at = addMicroseconds(created_at, 1) WHERE id = 2",
 	} {
-		careless := postgresqlFunction
-		careless.name = "careless"
-		careless.run = func(ctx context.Context, e *entry) (usage, error) {
-			used, err := insertFromPostgres(ctx, e)
-			e.destination.Exec(t, "ALTER TABLE orders "+damage+" SETTINGS mutations_sync = 1")
-			return used, err
-		}
-		s := scenario{name: "all", workload: orders, rows: 3, contenders: []contender{postgresqlFunction, recvlogical, careless}}
-		if _, err := h.measure(t.Context(), s, 1); err == nil || !strings.Contains(err.Error(), "careless: the destination differs") {
-			t.Errorf("%s gave %v", damage, err)
+		for _, s := range []scenario{
+			{sourceName: "postgres", workload: postgresOrders, rows: 3, contenders: []contender{postgresqlFunction, recvlogical}},
+			{sourceName: "mysql", workload: mysqlOrders, rows: 3, contenders: []contender{mysqlFunction, binlogSyncer}},
+		} {
+			careless := s.contenders[0]
+			careless.name = "careless"
+			careless.run = func(ctx context.Context, e *entry) (usage, error) {
+				used, err := s.contenders[0].run(ctx, e)
+				e.destination.Exec(t, "ALTER TABLE orders "+damage+" SETTINGS mutations_sync = 1")
+				return used, err
+			}
+			s.contenders = append(s.contenders, careless)
+			if _, err := h.measure(t.Context(), s, 1); err == nil || !strings.Contains(err.Error(), "careless: the destination differs") {
+				t.Errorf("%s gave %v", damage, err)
+			}
 		}
 	}
-	left, err := testbed.QueryPostgres(t.Context(), h.postgres.URL, "SELECT datname FROM pg_database WHERE datname LIKE 'bench%'")
+	left, pgErr := testbed.QueryPostgres(t.Context(), h.servers["postgres"].(postgresServer).URL, "SELECT datname FROM pg_database WHERE datname LIKE 'bench%'")
+	inMySQL, myErr := testbed.QueryMySQL(t.Context(), h.servers["mysql"].(mysqlServer).URL, "SHOW DATABASES LIKE 'bench%'")
+	left = append(left, inMySQL...)
 	left = append(left, h.clickhouse.Database("system").Query(t, "SHOW DATABASES LIKE 'bench%'")...)
-	if err != nil || len(left) > 0 {
+	if err := errors.Join(pgErr, myErr); err != nil || len(left) > 0 {
 		t.Errorf("databases left behind: %v, %v", left, err)
 	}
 }
@@ -71,9 +83,9 @@ func TestReportGivesMediansAndRanges(t *testing.T) {
 	if err := report(&out, []result{r}); err != nil {
 		t.Fatal(err)
 	}
-	const want = `scenario  rows   by            rows/s               rowtide's ratio   CPU µs/row        peak RSS MiB
-load      4,000  rowtide       2,000 (1,000–4,000)  -                 0.50 (0.25–1.00)  60 (50–90)
-load      4,000  postgresql()  800 (500–1,000)      4.00 (1.00–5.00)  -                 -
+	const want = `source    scenario  rows   by            rows/s               rowtide's ratio   CPU µs/row        peak RSS MiB
+postgres  load      4,000  rowtide       2,000 (1,000–4,000)  -                 0.50 (0.25–1.00)  60 (50–90)
+postgres  load      4,000  postgresql()  800 (500–1,000)      4.00 (1.00–5.00)  -                 -
 `
 	if diff := cmp.Diff(want, out.String()); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)

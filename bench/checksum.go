@@ -7,22 +7,21 @@ import (
 	"github.com/rowtide/rowtide/internal/testbed"
 )
 
-// A checksum counts a table's rows, and adds up the first 56 bits of the MD5 of each one's values. Each server
+// A checksum counts a table's rows, and adds up the first 56 bits of the SHA-256 of each one's values. Each server
 // computes its own, so nothing under test has a part in it.
 type checksum struct{ rows, sum string }
 
 func (c checksum) String() string { return c.rows + " rows with checksum " + c.sum }
 
-func (w workload) postgresChecksum(ctx context.Context, db *testbed.PGDatabase) (checksum, error) {
-	values := w.list(func(c column) string { return fmt.Sprintf(c.kind.postgresText, c.name) })
-	return toChecksum(testbed.QueryPostgres(ctx, db.URL, fmt.Sprintf(
-		"SELECT count(*), sum(('x' || left(md5(concat_ws('|', %s)), 14))::bit(56)::bigint) FROM %s", values, w.table)))
+// sourceTexts lists the expressions whose texts the source adds up.
+func (w workload) sourceTexts() string {
+	return w.list(func(c column) string { return fmt.Sprintf(c.kind.sourceText, c.name) })
 }
 
 func (w workload) clickhouseChecksum(ctx context.Context, db *testbed.CHDatabase) (checksum, error) {
 	values := w.list(func(c column) string { return fmt.Sprintf("toString("+c.kind.clickhouseText+")", c.name) })
 	return toChecksum(db.QueryContext(ctx, fmt.Sprintf(
-		"SELECT count(), sum(toUInt128(reinterpretAsUInt64(reverse(substring(MD5(concat_ws('|', %s)), 1, 7))))) FROM %s FINAL",
+		"SELECT count(), sum(toUInt128(reinterpretAsUInt64(reverse(substring(SHA256(concat_ws('|', %s)), 1, 7))))) FROM %s FINAL",
 		values, w.table)))
 }
 

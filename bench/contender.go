@@ -32,11 +32,12 @@ type contender struct {
 // A trial is one run of a scenario. Its contenders share the source, and take turns.
 type trial struct {
 	*harness
-	workload workload
-	source   *testbed.PGDatabase
-	// end is a position in the source's log after the last row.
-	end  string
-	want checksum
+	scenario
+	server server
+	source database
+	// start and end are positions in the source's log, before the first row and after the last.
+	start, end string
+	want       checksum
 }
 
 // An entry is one contender's place in a trial.

@@ -12,14 +12,14 @@ import (
 	"github.com/rowtide/rowtide/internal/testbed"
 )
 
-// A harness runs scenarios on a pair of servers, in databases of its own that it drops afterwards.
+// A harness runs scenarios, in databases of its own that it drops afterwards.
 type harness struct {
-	postgres   *testbed.PGServer
+	servers    map[string]server // by the name of the source
 	clickhouse *testbed.CHServer
-	// postgresAddr is where ClickHouse finds PostgreSQL, if not where we do.
-	postgresAddr string
-	binary       string
-	progress     io.Writer
+	// addrs is where ClickHouse finds a source, if not where we do.
+	addrs    map[string]string
+	binary   string
+	progress io.Writer
 }
 
 // A sample is one contender's part in one run.
@@ -37,10 +37,10 @@ type result struct {
 func (h *harness) measure(ctx context.Context, s scenario, runs int) (result, error) {
 	r := result{scenario: s}
 	for run := range runs {
-		fmt.Fprintf(h.progress, "%s, run %d of %d: writing %d rows\n", s.name, run+1, runs, s.rows)
+		fmt.Fprintf(h.progress, "%s %s, run %d of %d: writing %d rows\n", s.sourceName, s.name, run+1, runs, s.rows)
 		samples, err := h.runOnce(ctx, s, run)
 		if err != nil {
-			return r, fmt.Errorf("%s: %w", s.name, err)
+			return r, fmt.Errorf("%s %s: %w", s.sourceName, s.name, err)
 		}
 		r.runs = append(r.runs, samples)
 	}
@@ -49,7 +49,7 @@ func (h *harness) measure(ctx context.Context, s scenario, runs int) (result, er
 
 // runOnce gives each contender a turn on a new source. Who goes first changes from run to run.
 func (h *harness) runOnce(ctx context.Context, s scenario, run int) (samples []sample, err error) {
-	source, err := h.postgres.CreateDatabase(ctx, testbed.UniqueName("bench"))
+	source, err := h.servers[s.sourceName].createDatabase(ctx, testbed.UniqueName("bench"))
 	if err != nil {
 		return nil, err
 	}
@@ -60,9 +60,9 @@ func (h *harness) runOnce(ctx context.Context, s scenario, run int) (samples []s
 		for _, e := range entries {
 			err = errors.Join(err, e.workspace.Close(), e.destination.Drop(ctx))
 		}
-		err = errors.Join(err, source.Drop(ctx))
+		err = errors.Join(err, source.drop(ctx))
 	}()
-	shared := &trial{harness: h, workload: s.workload, source: source}
+	shared := &trial{harness: h, scenario: s, server: h.servers[s.sourceName], source: source}
 	for range s.contenders {
 		ws, err := testbed.NewWorkspace("bench", syscall.SIGKILL)
 		if err != nil {
@@ -70,7 +70,7 @@ func (h *harness) runOnce(ctx context.Context, s scenario, run int) (samples []s
 		}
 		entries = append(entries, &entry{shared, h.clickhouse.Database(testbed.UniqueName("bench")), ws})
 	}
-	if err := shared.setUp(ctx, s, entries); err != nil {
+	if err := shared.setUp(ctx, entries); err != nil {
 		return nil, err
 	}
 	samples = make([]sample, len(entries))
@@ -84,11 +84,11 @@ func (h *harness) runOnce(ctx context.Context, s scenario, run int) (samples []s
 }
 
 // setUp shows each contender the empty table, and then fills it.
-func (t *trial) setUp(ctx context.Context, s scenario, entries []*entry) (err error) {
-	if err := t.workload.create(ctx, t.source); err != nil {
+func (t *trial) setUp(ctx context.Context, entries []*entry) (err error) {
+	if err := t.server.createTable(ctx, t.source, t.workload); err != nil {
 		return err
 	}
-	for i, c := range s.contenders {
+	for i, c := range t.contenders {
 		if c.prepare == nil {
 			continue
 		}
@@ -96,18 +96,17 @@ func (t *trial) setUp(ctx context.Context, s scenario, entries []*entry) (err er
 			return fmt.Errorf("preparing %s: %w", c.name, err)
 		}
 	}
-	if err := t.workload.insert(ctx, t.source, s.rows, cmp.Or(s.perTransaction, s.rows)); err != nil {
+	if t.start, err = t.server.position(ctx); err != nil {
 		return err
 	}
-	if t.want, err = t.workload.postgresChecksum(ctx, t.source); err != nil {
+	if err := t.server.insert(ctx, t.source, t.workload, t.rows, cmp.Or(t.perTransaction, t.rows)); err != nil {
 		return err
 	}
-	end, err := testbed.QueryPostgres(ctx, t.source.URL, "SELECT pg_current_wal_flush_lsn()")
-	if err != nil {
+	if t.want, err = t.server.checksum(ctx, t.source, t.workload); err != nil {
 		return err
 	}
-	t.end = end[0][0]
-	return nil
+	t.end, err = t.server.position(ctx)
+	return err
 }
 
 func (e *entry) takeTurn(ctx context.Context, c contender) (sample, error) {

@@ -4,7 +4,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -20,10 +19,10 @@ import (
 )
 
 type options struct {
-	scenarios    []scenario
-	rows, runs   int
-	binary       string
-	postgresAddr string
+	sources, scenarios []string
+	rows, runs         int
+	binary             string
+	addrs              map[string]string
 }
 
 func main() {
@@ -38,16 +37,23 @@ func main() {
 }
 
 func parseFlags() options {
-	o := options{scenarios: scenarios}
-	flag.Func("scenario", "`names`, separated by commas, among "+scenarioNames()+" (default all)", func(names string) (err error) {
-		o.scenarios, err = findScenarios(names)
-		return err
-	})
+	o := options{addrs: map[string]string{}}
+	for _, s := range scenarios {
+		o.sources, o.scenarios = addNew(o.sources, s.sourceName), addNew(o.scenarios, s.name)
+	}
+	for _, source := range o.sources {
+		flag.Func(source+"-addr", "`host:port` of that server as ClickHouse reaches it (default: as in its URL)", func(addr string) error {
+			o.addrs[source] = addr
+			return nil
+		})
+	}
+	narrowFlag("source", &o.sources)
+	narrowFlag("scenario", &o.scenarios)
 	flag.IntVar(&o.rows, "rows", 0, "rows in each scenario (default: its own size)")
 	flag.IntVar(&o.runs, "runs", 3, "runs of each scenario")
 	flag.StringVar(&o.binary, "rowtide", "", "`path` of the binary (default: build it)")
-	flag.StringVar(&o.postgresAddr, "postgres-addr", "", "`host:port` of PostgreSQL as ClickHouse reaches it (default: as in its URL)")
-	for name, variable := range map[string]string{"postgres": "ROWTIDE_TEST_POSTGRES", "clickhouse": "ROWTIDE_TEST_CLICKHOUSE"} {
+	for _, name := range append([]string{"clickhouse"}, o.sources...) {
+		variable := "ROWTIDE_TEST_" + strings.ToUpper(name)
 		flag.Func(name, "`URL` of your own server (default $"+variable+", or else start one)", func(url string) error {
 			return os.Setenv(variable, url)
 		})
@@ -60,23 +66,27 @@ func parseFlags() options {
 	return o
 }
 
-func scenarioNames() string {
-	var names []string
-	for _, s := range scenarios {
-		names = append(names, s.name)
+func addNew(names []string, name string) []string {
+	if slices.Contains(names, name) {
+		return names
 	}
-	return strings.Join(names, ", ")
+	return append(names, name)
 }
 
-func findScenarios(names string) (found []scenario, err error) {
-	for name := range strings.SplitSeq(names, ",") {
-		i := slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })
-		if i < 0 {
-			return nil, errors.New("the scenarios are " + scenarioNames())
+// narrowFlag defines a flag that chooses among names.
+func narrowFlag(name string, names *[]string) {
+	known := *names
+	among := strings.Join(known, ", ")
+	flag.Func(name, "`names`, separated by commas, among "+among+" (default all)", func(list string) error {
+		*names = nil
+		for item := range strings.SplitSeq(list, ",") {
+			if !slices.Contains(known, item) {
+				return fmt.Errorf("the %ss are %s", name, among)
+			}
+			*names = addNew(*names, item)
 		}
-		found = append(found, scenarios[i])
-	}
-	return found, nil
+		return nil
+	})
 }
 
 func run(ctx context.Context, o options) error {
@@ -85,32 +95,48 @@ func run(ctx context.Context, o options) error {
 		return err
 	}
 	defer ws.Close()
-	h := &harness{postgresAddr: o.postgresAddr, progress: os.Stderr}
+	h := &harness{servers: map[string]server{}, addrs: o.addrs, progress: os.Stderr}
 	if h.binary, err = findOrBuild(ctx, o.binary, ws.Dir); err != nil {
 		return err
 	}
-	// The larger limit keeps checkpoints, and the whole pages that they add to the log, out of a backlog.
-	if h.postgres, err = testbed.OpenPostgres(ctx, "max_wal_size=4GB"); err != nil {
-		return err
-	}
-	defer h.postgres.Close()
 	if h.clickhouse, err = testbed.OpenClickHouse(ctx); err != nil {
 		return err
 	}
 	defer h.clickhouse.Close()
-	if err := h.printSetting(ctx, o.runs); err != nil {
-		return err
-	}
 	var results []result
-	for _, s := range o.scenarios {
-		s.rows = cmp.Or(o.rows, s.rows)
-		r, err := h.measure(ctx, s, o.runs)
+	for _, source := range o.sources {
+		more, err := h.measureSource(ctx, source, o)
 		if err != nil {
 			return err
 		}
-		results = append(results, r)
+		results = append(results, more...)
 	}
 	return report(os.Stdout, results)
+}
+
+// measureSource has the source's server running only meanwhile, so that it takes nothing from another.
+func (h *harness) measureSource(ctx context.Context, source string, o options) (results []result, err error) {
+	server, err := openServer[source](ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer server.Close()
+	h.servers[source] = server
+	if err := h.printSetting(ctx, server, o.runs); err != nil {
+		return nil, err
+	}
+	for _, s := range scenarios {
+		if s.sourceName != source || !slices.Contains(o.scenarios, s.name) {
+			continue
+		}
+		s.rows = cmp.Or(o.rows, s.rows)
+		r, err := h.measure(ctx, s, o.runs)
+		if err != nil {
+			return nil, err
+		}
+		results = append(results, r)
+	}
+	return results, nil
 }
 
 // findOrBuild returns the absolute path of binary or, if that is empty, of one that it builds in dir.
@@ -131,8 +157,8 @@ func findOrBuild(ctx context.Context, binary, dir string) (string, error) {
 }
 
 // printSetting prints what a figure must be quoted with.
-func (h *harness) printSetting(ctx context.Context, runs int) error {
-	postgres, err := testbed.QueryPostgres(ctx, h.postgres.URL, "SHOW server_version")
+func (h *harness) printSetting(ctx context.Context, s server, runs int) error {
+	source, err := s.version(ctx)
 	if err != nil {
 		return err
 	}
@@ -140,7 +166,7 @@ func (h *harness) printSetting(ctx context.Context, runs int) error {
 	if err != nil {
 		return err
 	}
-	fmt.Printf("PostgreSQL %s, ClickHouse %s, %s/%s with %d cores; median (range) of %d\n",
-		postgres[0][0], clickhouse[0][0], runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runs)
+	fmt.Printf("%s, ClickHouse %s, %s/%s with %d cores; median (range) of %d\n",
+		source, clickhouse[0][0], runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runs)
 	return nil
 }

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// A table function has ClickHouse pull the rows itself, into a table like the one that rowtide makes.
+
+func createDestination(ctx context.Context, e *entry) error {
+	if _, err := e.destination.QueryContext(ctx, "CREATE DATABASE "+e.destination.Name); err != nil {
+		return err
+	}
+	_, err := e.destination.QueryContext(ctx, fmt.Sprintf(`
+		CREATE TABLE %s (%s,
+			_cdc_version UInt128 DEFAULT 1, _cdc_deleted UInt8, _cdc_op Enum8('r' = 114),
+			_cdc_modified_at Nullable(DateTime64(6, 'UTC')), _cdc_loaded_at DateTime64(6, 'UTC') DEFAULT now64(6),
+			INDEX _cdc_versions _cdc_version TYPE minmax GRANULARITY 1)
+		ENGINE ReplacingMergeTree(_cdc_version, _cdc_deleted) ORDER BY id
+		SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1`,
+		e.workload.table, e.workload.list(func(c column) string { return c.name + " " + c.kind.clickhouse })))
+	return err
+}
+
+// insertFrom runs a table function that takes the arguments of postgresql() and mysql().
+func (e *entry) insertFrom(ctx context.Context, function, addr, user, password string) (usage, error) {
+	addr, password = cmp.Or(e.addrs[e.sourceName], addr), quote(password)
+	names := e.workload.list(func(c column) string { return c.name })
+	_, err := e.destination.QueryContext(ctx, fmt.Sprintf(
+		"INSERT INTO %[1]s (%[2]s) SETTINGS session_timezone = 'UTC' SELECT %[2]s FROM %s(%s, %s, %s, %s, %s)",
+		e.workload.table, names, function, quote(addr), quote(e.source.name), quote(e.workload.table), quote(user), password))
+	if err != nil {
+		return usage{}, errors.New(strings.ReplaceAll(err.Error(), password, "'***'"))
+	}
+	return usage{}, nil
+}
+
+// quote makes a ClickHouse string literal.
+func quote(s string) string { return "'" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(s) + "'" }

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/rowtide/rowtide/internal/testbed"
+)
+
+var (
+	money     = kind{"numeric(12,2)", "(%s * 100)::bigint", "Decimal(12,2)", "toInt64(%s * 100)"}
+	boolean   = kind{"boolean", "%s::integer", "Bool", "toUInt8(%s)"}
+	uuid      = kind{"uuid", "%s", "UUID", "%s"}
+	jsonb     = kind{"jsonb", "%s", "String", "%s"}
+	timestamp = kind{"timestamptz", "(extract(epoch FROM %s) * 1000000)::bigint", "DateTime64(6,'UTC')", "toUnixTimestamp64Micro(%s)"}
+)
+
+// postgresOrders has about 180 bytes a row, as text.
+var postgresOrders = workload{"orders", []column{
+	{"id", bigint, "i"},
+	{"customer_id", integer, "i * 7919 % 100000"},
+	{"status", text, "(ARRAY['placed', 'paid', 'shipped', 'returned'])[1 + i % 4]"},
+	{"amount", money, "i * 104729 % 1000000 / 100.0"},
+	{"gift", boolean, "i % 7 = 0"},
+	{"token", uuid, "md5(i::text)::uuid"},
+	{"note", text, "encode(sha256(int8send(i)), 'hex')"},
+	{"details", jsonb, "jsonb_build_object('sku', i % 5000, 'qty', 1 + i % 9)"},
+	{"created_at", timestamp, "timestamptz '2026-01-01 00:00:00+00' + i * interval '1.000003 seconds'"},
+}}
+
+type postgresServer struct{ *testbed.PGServer }
+
+func openPostgres(ctx context.Context) (server, error) {
+	// The larger limit keeps checkpoints, and the whole pages that they add to the log, out of a backlog.
+	s, err := testbed.OpenPostgres(ctx, "max_wal_size=4GB")
+	return postgresServer{s}, err
+}
+
+func (s postgresServer) version(ctx context.Context) (string, error) {
+	return first(testbed.QueryPostgres(ctx, s.URL, "SELECT 'PostgreSQL ' || current_setting('server_version')"))
+}
+
+func (s postgresServer) createDatabase(ctx context.Context, name string) (database, error) {
+	db, err := s.CreateDatabase(ctx, name)
+	if err != nil {
+		return database{}, err
+	}
+	return database{db.Name, db.URL, db.Drop}, nil
+}
+
+// Autovacuum is off, since it would slow whichever contender it fell upon.
+func (postgresServer) createTable(ctx context.Context, db database, w workload) error {
+	return execute(ctx, db.url, fmt.Sprintf("CREATE TABLE %s (%s) WITH (autovacuum_enabled = off)", w.table, w.definitions()))
+}
+
+func (postgresServer) insert(ctx context.Context, db database, w workload, rows, perTransaction int) error {
+	loop := fmt.Sprintf(`DO $$ BEGIN
+		FOR start IN 1..%[1]d BY %[2]d LOOP
+			SET LOCAL synchronous_commit = off;
+			INSERT INTO %[3]s SELECT %[4]s FROM generate_series(start::bigint, least(start::bigint + %[2]d - 1, %[1]d)) i;
+			COMMIT;
+		END LOOP;
+	END $$`, rows, perTransaction, w.table, w.values())
+	return execute(ctx, db.url, loop, "VACUUM (ANALYZE) "+w.table, "CHECKPOINT")
+}
+
+func (postgresServer) checksum(ctx context.Context, db database, w workload) (checksum, error) {
+	return toChecksum(testbed.QueryPostgres(ctx, db.url, fmt.Sprintf(
+		"SELECT count(*), sum(('x' || left(encode(sha256(convert_to(concat_ws('|', %s), 'UTF8')), 'hex'), 14))::bit(56)::bigint) FROM %s", w.sourceTexts(), w.table)))
+}
+
+func (s postgresServer) position(ctx context.Context) (string, error) {
+	return first(testbed.QueryPostgres(ctx, s.URL, "SELECT pg_current_wal_flush_lsn()"))
+}
+
+// execute runs each statement outside any transaction.
+func execute(ctx context.Context, url string, statements ...string) error {
+	for _, sql := range statements {
+		if _, err := testbed.QueryPostgres(ctx, url, sql); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var postgresqlFunction = contender{
+	name: "postgresql()",
+	prepare: func(ctx context.Context, e *entry) error {
+		// The function ignores the offset of a timestamptz, and so is right only in UTC.
+		if err := execute(ctx, e.source.url, "ALTER DATABASE "+e.source.name+" SET timezone = 'UTC'"); err != nil {
+			return err
+		}
+		return createDestination(ctx, e)
+	},
+	run: func(ctx context.Context, e *entry) (usage, error) {
+		c, err := pgconn.ParseConfig(e.source.url)
+		if err != nil {
+			return usage{}, err
+		}
+		return e.insertFrom(ctx, "postgresql", net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port))), c.User, c.Password)
+	},
+}
+
+// recvlogical is PostgreSQL's own reader of the log, doing nothing with what it reads. Its slot and its publication
+// bear the name of the source database, and go with it.
+var recvlogical = contender{
+	name:     "pg_recvlogical",
+	discards: true,
+	prepare: func(ctx context.Context, e *entry) error {
+		e.server.Program("pg_recvlogical") // any installing must happen off the clock
+		return execute(ctx, e.source.url,
+			"CREATE PUBLICATION "+e.source.name+" FOR TABLE "+e.workload.table,
+			"SELECT pg_create_logical_replication_slot(current_database(), 'pgoutput')")
+	},
+	run: func(ctx context.Context, e *entry) (usage, error) {
+		return e.command(ctx, e.server.Program("pg_recvlogical"), "--dbname", e.source.url, "--slot", e.source.name,
+			"--start", "--endpos", e.end, "--no-loop", "--file", os.DevNull,
+			"--option", "proto_version=1", "--option", "publication_names="+e.source.name)
+	},
+}
