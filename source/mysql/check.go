@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/source/mysql/internal/binlog"
 	"github.com/rowtide/rowtide/source/mysql/internal/catalog"
 	"github.com/rowtide/rowtide/source/mysql/internal/session"
 )
@@ -167,7 +168,7 @@ func (c *checker) log() {
 		return err
 	})
 	c.granted("REPLICATION SLAVE", "lets it read the log", func() error {
-		dump, err := c.conn.Dump(file, 4, 0)
+		dump, err := c.conn.Dump(file, binlog.FileStart, 0)
 		if err == nil {
 			_, _, err = dump.Piece(time.Time{})
 		}

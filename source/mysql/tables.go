@@ -37,8 +37,12 @@ func (s *Source) Inspect(ctx context.Context, tables []*change.Table) (drifts []
 	if len(tables) == 0 {
 		return nil, nil
 	}
+	var names []string
+	for _, t := range tables {
+		names = append(names, t.Name)
+	}
 	err = s.pool.With(ctx, func(conn *session.Conn) error {
-		described, err := catalog.Describe(conn, "")
+		described, err := catalog.Describe(conn, names...)
 		if err != nil {
 			return err
 		}

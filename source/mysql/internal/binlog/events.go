@@ -70,6 +70,9 @@ const (
 	tellingSize = 64
 )
 
+// telling is not the polynomial of the server's checksums, under which each event with its checksum sums alike.
+var telling = crc32.MakeTable(crc32.Castagnoli)
+
 type event struct {
 	kind    byte
 	flags   uint16
@@ -161,7 +164,7 @@ func (s *events) advance(data []byte, size uint64, end uint32) {
 	if s.here.Value += size; end != 0 {
 		s.here.Value += uint64(end - uint32(s.here.Value))
 	}
-	s.here.last, s.here.checksum = s.here.Offset()-size, uint64(crc32.ChecksumIEEE(data[:min(len(data), tellingSize)]))
+	s.here.last, s.here.checksum = s.here.Offset()-size, uint64(crc32.Checksum(data[:min(len(data), tellingSize)], telling))
 }
 
 func (s *events) whole(data []byte, more bool, size uint64) ([]byte, error) {
@@ -205,7 +208,7 @@ func (s *events) rotate(data []byte) error {
 // describe reads a file's first event, which ends with the kind of checksum and room for one.
 func (s *events) describe(data []byte) {
 	const crc = 1
-	if s.trailer, s.here.born = 0, uint64(s.event.seconds); data[len(data)-checksumSize-1] == crc {
+	if s.trailer, s.here.born = 0, uint64(max(s.event.seconds, 1)); data[len(data)-checksumSize-1] == crc {
 		s.trailer = checksumSize
 	}
 }

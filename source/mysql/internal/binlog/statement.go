@@ -70,7 +70,7 @@ func (r *Reader) control(statement []byte) bool {
 		r.txn.explicit = false
 	case string(statement) == "ROLLBACK", begins("ROLLBACK TO "):
 		r.undo("a transaction that also wrote a table without transactions was rolled back, wholly or to a savepoint; use InnoDB for every table")
-		r.txn.explicit = r.txn.explicit && len(rest) > 0
+		r.txn.explicit = r.txn.explicit && string(statement) != "ROLLBACK"
 	case begins("XA END "):
 		r.txn.xid = hash(rest)
 	case begins("XA COMMIT "):

@@ -36,21 +36,26 @@ type index struct {
 	unfit, unsorted bool
 }
 
-// Where selects the rows of a view that are about the database, or about one table in it.
-func Where(table string) string {
-	if table == "" {
-		return "TABLE_SCHEMA = DATABASE()"
+// Where selects the rows of a view that are about some tables of the database, or about all if none is named.
+func Where(tables ...string) string {
+	const database = "TABLE_SCHEMA = DATABASE()"
+	var names []string
+	for _, name := range tables {
+		names = append(names, session.Literal("utf8mb4", name))
 	}
-	return "TABLE_SCHEMA = DATABASE() AND TABLE_NAME = " + session.Literal("utf8mb4", table)
+	if len(names) == 0 {
+		return database
+	}
+	return database + " AND TABLE_NAME IN (" + strings.Join(names, ", ") + ")"
 }
 
-// Describe reads one table of the database, or all if the name is empty, in two statements.
-func Describe(conn *session.Conn, table string) (map[string]*Described, error) {
-	columns, err := conn.Rows(columnsSQL + Where(table) + " ORDER BY ORDINAL_POSITION")
+// Describe reads the tables that Where selects, in two statements.
+func Describe(conn *session.Conn, names ...string) (map[string]*Described, error) {
+	columns, err := conn.Rows(columnsSQL + Where(names...) + " ORDER BY ORDINAL_POSITION")
 	if err != nil {
 		return nil, err
 	}
-	parts, err := conn.Rows(indexesSQL + Where(table) + " ORDER BY SEQ_IN_INDEX")
+	parts, err := conn.Rows(indexesSQL + Where(names...) + " ORDER BY SEQ_IN_INDEX")
 	if err != nil {
 		return nil, err
 	}

@@ -24,7 +24,7 @@ func Tables(conn *session.Conn) ([]source.Found, error) {
 	if err != nil {
 		return nil, err
 	}
-	described, err := Describe(conn, "")
+	described, err := Describe(conn)
 	if err != nil {
 		return nil, err
 	}

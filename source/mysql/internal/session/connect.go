@@ -26,8 +26,8 @@ const (
 	settingsSQL = `SET NAMES utf8mb4, character_set_results = NULL, time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES',
 		autocommit = 1, lock_wait_timeout = 5, net_write_timeout = 3600, wait_timeout = 28800,
 		sql_select_limit = 18446744073709551615, sql_big_selects = 1, max_sort_length = 16384
-		/*!80000 , transaction_isolation = 'READ-COMMITTED', information_schema_stats_expiry = 0 */
-		/*M! , tx_isolation = 'READ-COMMITTED' */`
+		/*!80000 , transaction_isolation = 'READ-COMMITTED', max_execution_time = 600000, information_schema_stats_expiry = 0 */
+		/*M! , tx_isolation = 'READ-COMMITTED', max_statement_time = 600 */`
 	serverSQL = `SELECT @@version, @@lower_case_table_names, DATABASE(), CONCAT(@@hostname, ':', @@port), @@server_id /*!80000 , @@server_uuid */`
 )
 
@@ -73,7 +73,7 @@ func (c *Config) logIn(ctx context.Context, conn *Conn) (err error) {
 	}()
 	greeting, _, err := conn.piece(time.Time{})
 	if err != nil {
-		return c.unreachable(errors.Unwrap(errors.Unwrap(err)))
+		return c.unreachable(errors.New("it sent no greeting"))
 	}
 	if len(greeting) > 0 && greeting[0] == errorHeader {
 		return c.refused(parseError(greeting))

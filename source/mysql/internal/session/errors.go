@@ -15,7 +15,6 @@ var (
 	Syntax     = []uint16{1064}
 	Missing    = []uint16{1049, 1054, 1146, 1176}
 	Denied     = []uint16{1044, 1045, 1142, 1143, 1227, 1401} // the last is from XA RECOVER
-	TimedOut   = []uint16{1969, 3024}
 	Unreadable = []uint16{1236}
 )
 
@@ -24,7 +23,7 @@ var (
 	// farewells come just before the server hangs up.
 	farewells = []uint16{1053, 1152, 1158, 1159, 1160, 1161, 1184, 1927, 3032, 3169, 4031, 4052}
 	// contention comes from what others do to one table.
-	contention = slices.Concat([]uint16{1205, 1213, 1317, 1412}, TimedOut)
+	contention = []uint16{1205, 1213, 1317, 1412, 1969, 3024}
 	transients = slices.Concat(farewells, contention, Unreadable, []uint16{1021, 1037, 1041, 1047, 1135, 1461, 1637})
 	// locals come from the table that a statement names, not from the server as a whole.
 	locals = slices.Concat(contention, []uint16{1030, 1034, 1038, 1142, 1143, 1194, 1267, 1525, 1712, 1812, 1814, 1877, 1932})

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -87,8 +88,8 @@ func (p *Pool) acquire(ctx context.Context) (conn *Conn, err error) {
 				p.busy++
 				return conn, nil
 			}
-			if ctx.Err() == nil && (!Is(err, rateLimits) || p.busy+len(p.idle) == 0) {
-				return nil, err
+			if !Is(err, rateLimits) || p.busy+len(p.idle) == 0 {
+				return nil, cmp.Or(ctx.Err(), err)
 			}
 			p.refused = time.Now()
 		}

@@ -178,7 +178,7 @@ func (p *jsonPrinter) opaque(code byte, b []byte) (ok bool) {
 	p.out = append(strconv.AppendUint(append(p.out, `"base64:type`...), uint64(code), 10), ':')
 	const line = 57 // bytes, or 76 characters
 	for ; len(b) > line; b = b[line:] {
-		p.out = append(base64.StdEncoding.AppendEncode(p.out, b[:line]), '\n')
+		p.out = append(base64.StdEncoding.AppendEncode(p.out, b[:line]), `\n`...)
 	}
 	p.out = append(base64.StdEncoding.AppendEncode(p.out, b), '"')
 	return true
