@@ -113,17 +113,9 @@ func (p *pipeline) include(ctx context.Context, memo string, t sink.Table) (a ru
 // fence gives the attached loads their floor. The tickets are taken first: a floor counts only for an object that
 // was saved as attached before the fence began.
 func (p *pipeline) fence(ctx context.Context, t rules.Task) {
-	var (
-		tickets []rules.Task
-		floor   lsn.Offset
-	)
+	var tickets []rules.Task
 	p.consult(func(c *rules.Core) { tickets = c.Awaiting(state.Fencing) })
-	err := p.retry(ctx, t, func() (err error) {
-		blocked := p.blocked(t, "a fence")
-		defer blocked("")
-		floor, err = p.Source.Fence(ctx, blocked)
-		return err
-	})
+	floor, err := p.passFence(ctx, t)
 	p.report(ctx, err, func(c *rules.Core) {
 		for _, ticket := range tickets {
 			if err != nil {
@@ -133,4 +125,14 @@ func (p *pipeline) fence(ctx context.Context, t rules.Task) {
 			}
 		}
 	})
+}
+
+func (p *pipeline) passFence(ctx context.Context, t rules.Task) (floor lsn.Offset, err error) {
+	err = p.retry(ctx, t, func() (err error) {
+		blocked := p.blocked(t, "a fence")
+		defer blocked("")
+		floor, err = p.Source.Fence(ctx, blocked)
+		return err
+	})
+	return floor, err
 }

@@ -96,6 +96,7 @@ func savedState(ctx context.Context, db *store.Store, name string) (st *state.St
 type survey struct {
 	Findings
 	owner   string
+	adopt   bool
 	found   []source.Found
 	choices []choice
 	// lost is no obstacle here: a resync may be under way, and otherwise the log's own checks stop the pipeline.
@@ -104,10 +105,10 @@ type survey struct {
 
 // takeSurvey goes on past a side that fails, so that one check shows the problems of both.
 func takeSurvey(ctx context.Context, cfg Config, st *state.State) (s *survey, sourceErr, sinkErr error) {
-	s = &survey{owner: st.Owner}
+	s = &survey{owner: st.Owner, adopt: takesOver(cfg, st)}
 	sourceErr = s.askSource(ctx, cfg, st)
 	if cfg.Sink != nil {
-		s.Sink, sinkErr = cfg.Sink.Check(ctx, s.fit())
+		s.Sink, sinkErr = cfg.Sink.Check(ctx, st.SinkMemo, s.fit())
 	}
 	return s, sourceErr, sinkErr
 }

@@ -37,7 +37,7 @@ type Config struct {
 	// MaxRetainedLog is how many bytes of log the source may keep before the pipeline gives it up, unless it is 0.
 	MaxRetainedLog int64
 
-	// FlushInterval is how long log rows gather before they are written. The default is 200 ms.
+	// FlushInterval is how long log rows gather before they are written. The default is the sink's.
 	FlushInterval time.Duration
 	// History is how many jobs are kept. The default is 10,000.
 	History int

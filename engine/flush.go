@@ -8,7 +8,9 @@ import (
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/engine/internal/rules"
+	"github.com/rowtide/rowtide/internal/state"
 	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
 )
 
 // parallelWrites is how many tables of a segment are written at once.
@@ -87,18 +89,30 @@ func (p *pass) writeSegment(ctx context.Context, s *segment, failed []bool) erro
 // writeTable loads one table's part of a segment, which ends after the given boundary.
 func (p *pass) writeTable(ctx context.Context, d destination, b *change.Batch, boundary uint64) (part rules.Flushed) {
 	part.Table, part.ErrAt = d.Table.Table, boundary
-	// The sweep comes first, so that the rows which it would remove are not written at all.
-	if n := len(b.Truncates); n > 0 {
-		part.ErrAt = b.Truncates[n-1].Version.Value()
-		part.Err = p.retry(ctx, p.ticket, func() (err error) {
-			part.Line, err = p.sweepBriefly(ctx, d, b.Truncates[n-1].Version)
-			return err
-		})
+	write := func(b *change.Batch) {
+		if n := len(b.Rows); n > 0 && part.Err == nil {
+			var counts state.Counts
+			part.ErrAt = b.Rows[n-1].Version.Value()
+			counts, part.Err = p.writeWhole(ctx, p.ticket, d, b)
+			part.Add(counts)
+		}
 	}
-	if n := len(b.Rows); n > 0 && part.Err == nil {
-		part.ErrAt = b.Rows[n-1].Version.Value()
-		part.Counts, part.Err = p.writeWhole(ctx, p.ticket, d, b)
+	for i, cut := range b.Truncates {
+		// Consumers see every change. Elsewhere, the rows that a sweep would remove are not written at all.
+		if p.kind != sink.Versioned && d.Sweep {
+			write(copyRows(b, func(row int) bool { return b.Rows[row].Version.Compare(cut.Version) < 0 }, nil))
+		} else if i < len(b.Truncates)-1 {
+			continue
+		}
+		if part.Err == nil {
+			part.ErrAt = cut.Version.Value()
+			part.Err = p.retry(ctx, p.ticket, func() (err error) {
+				part.Line, err = p.sweepBriefly(ctx, d, cut.Version)
+				return err
+			})
+		}
 	}
+	write(b)
 	if part.Err == nil && b.Err != nil {
 		part.Err, part.ErrAt = b.Err, boundary
 	}

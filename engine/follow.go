@@ -79,14 +79,14 @@ func (p *pass) run(ctx context.Context, recovered func()) (err error) {
 		followed []source.Followed
 		wanted   bool
 	)
-	p.consult(func(c *rules.Core) {
-		memo, from, wanted = c.Memo, c.Checkpoint, c.BeginPass(p.ticket) && p.unsaved == nil
+	err = p.apply(func(c *rules.Core) {
+		memo, from, wanted = c.Memo, c.Checkpoint, c.BeginPass(p.ticket)
 		for _, o := range c.Following() {
 			followed = append(followed, source.Followed{Table: o.Table, From: o.From})
 			p.to = append(p.to, p.destinationOf(o))
 		}
 	})
-	if !wanted {
+	if !wanted || err != nil {
 		return errStopping
 	}
 	reading, stopReading := context.WithCancel(ctx)

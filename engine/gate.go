@@ -2,29 +2,44 @@ package engine
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/internal/state"
 	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
 )
 
 // gate keeps a table's writes and sweeps apart. A row below the line that landed after the sweep would come back to
 // life, so the line rises only once the writes in flight are done, and later writes leave such rows out.
+//
+// In an ordered sink it also keeps the writes themselves apart.
 type gate struct {
 	sync.RWMutex
-	line lsn.Version
+	line    lsn.Version
+	windows []*window
 }
 
-// write makes one attempt to store a batch, less the rows below the line.
-func (p *pipeline) write(ctx context.Context, d destination, b *change.Batch) (counts state.Counts, err error) {
-	d.gate.RLock()
-	defer d.gate.RUnlock()
+// write makes one attempt to store a batch, less the rows below the line. A chunk for an ordered sink comes with the
+// window that it was read in.
+func (p *pipeline) write(ctx context.Context, d destination, b *change.Batch, within *window) (counts state.Counts, err error) {
+	turn := d.gate.RLocker()
+	if p.kind != sink.Versioned {
+		turn = d.gate
+	}
+	turn.Lock()
+	defer turn.Unlock()
 	// Versions never fall within a batch.
 	if len(b.Rows) > 0 && b.Rows[0].Version.Compare(d.gate.line) < 0 {
 		b = copyRows(b, func(row int) bool { return b.Rows[row].Version.Compare(d.gate.line) >= 0 }, nil)
+	}
+	if within == nil {
+		for _, w := range d.gate.windows {
+			w.note(b)
+		}
+	} else if b, err = within.sift(b); err != nil {
+		return counts, err
 	}
 	if len(b.Rows) == 0 {
 		return counts, nil
@@ -55,8 +70,18 @@ func (p *pipeline) sweep(ctx context.Context, d destination, line lsn.Version) (
 		return lsn.Version{}, nil
 	}
 	d.gate.Lock()
-	line = slices.MaxFunc([]lsn.Version{line, d.gate.line}, lsn.Version.Compare)
-	d.gate.line = line
+	raised := line != (lsn.Version{}) && line.Compare(d.gate.line) >= 0
+	if raised {
+		d.gate.line = line
+	}
+	if line = d.gate.line; p.kind == sink.Stream {
+		// Its readers forget all that came before, so a sweep that is overtaken must not be repeated.
+		defer d.gate.Unlock()
+		if !raised {
+			return line, nil
+		}
+		return line, p.Sink.Sweep(ctx, d.Table, line)
+	}
 	d.gate.Unlock()
 	if line == (lsn.Version{}) {
 		return line, nil
@@ -74,7 +99,7 @@ func copyRows(b *change.Batch, keep func(row int) bool, fill func(into *change.V
 		}
 		kept.Rows = append(kept.Rows, b.Rows[row])
 		for i := range b.Columns {
-			if b.Columns[i].States[row] == change.Unchanged {
+			if b.Columns[i].States[row] == change.Unchanged && fill != nil {
 				fill(&kept.Columns[i], row, i)
 			} else {
 				kept.Columns[i].PushFrom(&b.Columns[i], row)

@@ -35,7 +35,7 @@ func TestNoRowBelowTheLineLandsAfterASweep(t *testing.T) {
 	s := slowSink{entered: make(chan struct{}), landed: make(chan []string)}
 	p := &pipeline{Config: Config{Sink: s}, core: rules.New(new(state.State), rules.Settings{}, time.Now())}
 	d := destination{Table: sink.Table{Options: sink.Options{Sweep: true}}, gate: new(gate)}
-	write := func() { _, _ = p.write(t.Context(), d, batchOf("1", "old", "2", "new")) }
+	write := func() { _, _ = p.write(t.Context(), d, batchOf("1", "old", "2", "new"), nil) }
 
 	go write()
 	<-s.entered

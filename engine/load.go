@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -11,11 +12,14 @@ import (
 	"github.com/rowtide/rowtide/engine/internal/rules"
 	"github.com/rowtide/rowtide/internal/state"
 	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
 	"github.com/rowtide/rowtide/source"
 )
 
 const (
 	chunkMemory = 16 << 20
+	// In an ordered sink, the table's log rows wait while a chunk is written.
+	orderedChunkMemory = 4 << 20
 	// More ranges than readers, so that an uneven split leaves none of them idle for long.
 	rangesPerLoad = 2 * rules.Parallel
 )
@@ -27,6 +31,7 @@ type loader struct {
 	to      destination
 	version lsn.Version
 	batches sync.Pool
+	windows windows
 
 	faults            sync.Mutex
 	readErr, writeErr error
@@ -54,10 +59,11 @@ func (p *pipeline) load(ctx context.Context, t rules.Task) {
 		return
 	}
 	l.batches.New = func() any { return change.NewBatch(o.Table, new(change.Room)) }
+	l.windows = windows{pipeline: p, ticket: t, gate: l.to.gate}
 
 	ranges := o.Load.Ranges
 	if o.Load.Stage == state.Splitting {
-		ranges, l.readErr = l.split(ctx)
+		ranges, l.readErr = l.split(ctx, o)
 	}
 	var group errgroup.Group
 	group.SetLimit(readers)
@@ -71,13 +77,12 @@ func (p *pipeline) load(ctx context.Context, t rules.Task) {
 	}
 	_ = group.Wait() // faults are in l
 
+	l.windows.close()
+
 	var line lsn.Version
 	err := cmp.Or(l.writeErr, l.readErr)
-	if err == nil {
-		err = p.retry(ctx, t, func() (err error) {
-			line, err = p.sweep(ctx, l.to, l.version)
-			return err
-		})
+	if err == nil && p.kind != sink.Stream {
+		line, err = l.sweepBelowFloor(ctx)
 	}
 	p.report(ctx, err, func(c *rules.Core) {
 		switch {
@@ -91,7 +96,26 @@ func (p *pipeline) load(ctx context.Context, t rules.Task) {
 	})
 }
 
-func (l *loader) split(ctx context.Context) (ranges []source.Range, err error) {
+func (l *loader) sweepBelowFloor(ctx context.Context) (line lsn.Version, err error) {
+	err = l.retry(ctx, l.ticket, func() (err error) {
+		line, err = l.sweep(ctx, l.to, l.version)
+		return err
+	})
+	return line, err
+}
+
+func (l *loader) split(ctx context.Context, o state.Object) (ranges []source.Range, err error) {
+	if first := o.Loads == 1 && o.Load.Floor.Epoch == 1 && !o.Whole; l.kind == sink.Stream && !first {
+		if _, err := l.sweepBelowFloor(ctx); err != nil {
+			return nil, err
+		}
+	}
+	// The ranges must take in the keys of the log rows that a stream's readers were just told to forget.
+	w, err := l.windows.enter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer l.windows.leave(w)
 	var estimate int64
 	err = l.retry(ctx, l.ticket, func() (err error) {
 		ranges, estimate, err = l.Source.Split(ctx, l.to.Table.Table, rangesPerLoad)
@@ -114,6 +138,11 @@ func (l *loader) chunk(ctx context.Context, r source.Range) (rest source.Range, 
 	if l.faulted() {
 		return rest, false
 	}
+	w, err := l.windows.enter(ctx)
+	if err != nil {
+		return rest, l.fault(&l.readErr, err, 0)
+	}
+	defer l.windows.leave(w)
 	rest, done, err := l.read(ctx, r, b)
 	if err != nil {
 		return rest, l.fault(&l.readErr, err, 0)
@@ -125,9 +154,12 @@ func (l *loader) chunk(ctx context.Context, r source.Range) (rest source.Range, 
 	}
 	var counts state.Counts
 	err = l.retry(ctx, l.ticket, func() (err error) {
-		counts, err = l.write(ctx, l.to, b)
+		counts, err = l.write(ctx, l.to, b, w)
 		return err
 	})
+	if errors.Is(err, errBurst) {
+		return r, true
+	}
 	if err != nil {
 		return rest, l.fault(&l.writeErr, err, rows)
 	}
@@ -152,6 +184,9 @@ func (l *loader) read(ctx context.Context, r source.Range, b *change.Batch) (res
 			return err
 		}
 		b.Room.Rows, b.Room.Memory = min(b.Room.Rows, l.throttle.helping), chunkMemory
+		if l.kind != sink.Versioned {
+			b.Room.Memory = orderedChunkMemory
+		}
 		rest, done, err = l.Source.Read(ctx, r, b)
 		if len(b.Rows) > 0 {
 			l.consult(func(c *rules.Core) { c.ChargeLoad(l.ticket.Object, int64(len(b.Rows)), b.Bytes) })

@@ -16,14 +16,12 @@ import (
 	"github.com/rowtide/rowtide/sink"
 )
 
-const (
-	defaultFlushInterval = 200 * time.Millisecond
-	defaultHistory       = 10_000
-)
+const defaultHistory = 10_000
 
 // pipeline is the core with what its tasks share.
 type pipeline struct {
 	Config
+	kind     sink.Kind
 	db       *store.Store
 	chunks   *semaphore.Weighted
 	throttle throttle
@@ -41,7 +39,8 @@ type pipeline struct {
 }
 
 func execute(ctx context.Context, cfg Config, once bool, maxDuration time.Duration) error {
-	cfg.FlushInterval = cmp.Or(cfg.FlushInterval, defaultFlushInterval)
+	traits := cfg.Sink.Traits()
+	cfg.FlushInterval = cmp.Or(cfg.FlushInterval, traits.FlushInterval)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	// The state is closed in good order also after ctx ends.
 	lasting := context.WithoutCancel(ctx)
@@ -58,7 +57,7 @@ func execute(ctx context.Context, cfg Config, once bool, maxDuration time.Durati
 
 	set := rules.Settings{
 		Once: once, Quota: rules.Quota(cfg.Quota), Retries: cfg.Retries, RetryInterval: cfg.RetryInterval,
-		ManualReload: cfg.ManualReload, MaxRetainedLog: cfg.MaxRetainedLog,
+		ManualReload: cfg.ManualReload, MaxRetainedLog: cfg.MaxRetainedLog, Ordered: traits.Kind != sink.Versioned,
 	}
 	st.Source, st.Sink, st.Schedule = cfg.SourceLabel, cfg.SinkLabel, "continuous"
 	if once {
@@ -72,7 +71,7 @@ func execute(ctx context.Context, cfg Config, once bool, maxDuration time.Durati
 		defer cancel()
 	}
 	p := &pipeline{
-		Config: cfg, db: db, claim: claim, stopping: ctx,
+		Config: cfg, kind: traits.Kind, db: db, claim: claim, stopping: ctx,
 		chunks: semaphore.NewWeighted(rules.Parallel), throttle: newThrottle(cfg.RowsPerSecond),
 		poke: make(chan struct{}, 1), gates: map[string]*gate{},
 		journal: journal{logger: cfg.Logger, lastJob: st.LastJob, lastError: st.LastError},
@@ -129,7 +128,7 @@ func (p *pipeline) consult(read func(*rules.Core)) {
 // snapshot returns a copy of the pipeline and its objects, without jobs.
 func (p *pipeline) snapshot() (st *state.State) {
 	p.consult(func(c *rules.Core) {
-		st = &state.State{Pipeline: c.Pipeline}
+		st = &state.State{Pipeline: c.Pipeline, SinkMemo: c.SinkMemo}
 		for _, o := range c.Objects {
 			st.Objects = append(st.Objects, new(*o))
 		}

@@ -37,6 +37,11 @@ func (p *pipeline) prepareOnce(ctx context.Context, ticket rules.Task) error {
 	if s.stops(st) {
 		return &s.Findings
 	}
+	if err := p.Sink.Claim(ctx, st.SinkMemo, func(memo string) error {
+		return p.apply(func(c *rules.Core) { c.SinkMemo = memo })
+	}); err != nil {
+		return err
+	}
 	var (
 		wanted   []rules.Wanted
 		findings []string
@@ -124,7 +129,7 @@ func (p *pipeline) start(ctx context.Context, ticket rules.Task, s *survey, st *
 	if epoch = max(epoch, st.Checkpoint.Epoch); epoch == math.MaxUint16 {
 		return at, nil, errors.New("the sink's row versions have used up their epochs; drop the pipeline, and replicate into new tables")
 	}
-	skipLoad := p.StartAt != "" && st.Checkpoint.IsZero() && !st.Renew
+	skipLoad := takesOver(p.Config, st)
 	if skipLoad && p.StartAt != "now" {
 		setup.At = p.StartAt
 	}
@@ -142,6 +147,11 @@ func (p *pipeline) start(ctx context.Context, ticket rules.Task, s *survey, st *
 		attached = append(attached, a)
 	}
 	return at, attached, nil
+}
+
+// takesOver reports whether the pipeline is about to start with the sink as it stands, and no load.
+func takesOver(cfg Config, st *state.State) bool {
+	return cfg.StartAt != "" && st.Checkpoint.IsZero() && !st.Renew
 }
 
 // wholePipeline widens one table's error, for a step that all tables take together.

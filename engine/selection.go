@@ -195,7 +195,7 @@ func (s *survey) add(cfg Config, f source.Found, entry Tables) {
 			Fix:     "set sweep to true or false for it",
 		})
 	}
-	table := sink.Table{Table: s.project(f.Table, entry), Options: entry.options(f.Table.Partitioned), Owner: s.owner}
+	table := sink.Table{Table: s.project(f.Table, entry), Options: entry.options(f.Table.Partitioned), Owner: s.owner, Adopt: s.adopt}
 	if table.Table != nil && cfg.Sink != nil {
 		var err error
 		if table.Table, err = cfg.Sink.Shape(table); err != nil {

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"encoding/binary"
 	"math"
 	"slices"
 	"sync"
@@ -26,7 +25,7 @@ const (
 func (p *pipeline) writeWhole(ctx context.Context, t rules.Task, d destination, b *change.Batch) (total state.Counts, err error) {
 	write := func(part *change.Batch) error {
 		return p.retry(ctx, t, func() error {
-			counts, err := p.write(ctx, d, part)
+			counts, err := p.write(ctx, d, part, nil)
 			total.Add(counts)
 			return err
 		})
@@ -128,24 +127,4 @@ func fillHoles(b *change.Batch, from, to int, match map[int]int, found *change.B
 		nulled++
 	})
 	return whole, nulled
-}
-
-func keyOf(b *change.Batch, row int) string {
-	var key []byte
-	for _, name := range b.Table.Key {
-		key = appendValue(key, &b.Columns[b.Table.Index(name)], row)
-	}
-	return string(key)
-}
-
-func appendValue(key []byte, v *change.Vector, i int) []byte {
-	start, end := v.Span(i)
-	key = binary.AppendUvarint(append(key, byte(v.States[i])), uint64(end-start))
-	if v.Elems == nil {
-		return append(key, v.Value(i)...)
-	}
-	for ; start < end; start++ {
-		key = appendValue(key, v.Elems, start)
-	}
-	return key
 }

@@ -13,11 +13,17 @@ import (
 
 // Sink is one destination. Making one does no I/O, and its methods may be called concurrently.
 type Sink interface {
+	// Traits never change.
+	Traits() Traits
+	// Claim makes this the one writer, before any call of Create, Write or Sweep, and may be repeated. The memo is
+	// the sink's own note, which the engine keeps unread; it is empty at first. From now on the sink may call save
+	// with a new one at any time. That fails if another process has taken the pipeline over.
+	Claim(ctx context.Context, memo string, save func(memo string) error) error
 	// Shape returns a copy of t.Table as the sink wants its batches under t.Options, or says what is wrong with
 	// the options. It does no I/O. The other methods are given tables that it shaped.
 	Shape(t Table) (*change.Table, error)
-	// Check lists all that stands in the way of writing these tables, and changes nothing.
-	Check(ctx context.Context, tables []Table) ([]change.Problem, error)
+	// Check lists all that stands in the way of writing these tables, and changes nothing. Memo is as for Claim.
+	Check(ctx context.Context, memo string, tables []Table) ([]change.Problem, error)
 	// Epoch returns the highest epoch among the versions that the destination holds, or 0.
 	Epoch(ctx context.Context) (uint16, error)
 	// Create readies a table's destination for a load: it makes it, or fits one that it owns to the new shape.
@@ -26,16 +32,37 @@ type Sink interface {
 	Confirm(ctx context.Context, t Table) error
 	// Write stores whole rows, in the batch's order, and returns once they are durable. It does not change the
 	// batch or keep it. After an error any part may have landed, or may still land; writing the same rows again
-	// is harmless.
+	// is harmless. Unless the sink is Versioned, a table's writes come one at a time, and none may land after
+	// a later one has.
 	//
 	// Now is the time on the source's clock. Adjusted counts the values stored by a documented rule, not exactly.
 	Write(ctx context.Context, t Table, b *change.Batch, now time.Time) (adjusted int64, err error)
 	// Sweep removes every row with a version below line, and returns when readers no longer see them. It is
 	// cheap when there are none. Writes of rows at or above the line may go on meanwhile.
+	//
+	// A Stream instead tells its readers to forget every row so far. It is called with no write under way: for each
+	// TRUNCATE, and before a reload's first row.
 	Sweep(ctx context.Context, t Table, line lsn.Version) error
 	// Close ends every connection.
 	Close() error
 }
+
+// Traits are what the engine must know of a sink.
+type Traits struct {
+	Kind Kind
+	// FlushInterval is how long log rows gather before they are written, unless the user says otherwise.
+	FlushInterval time.Duration
+}
+
+// Kind is how a destination decides which row of a key counts.
+type Kind int
+
+// The kinds.
+const (
+	Versioned Kind = iota // the highest version, so writes may land in any order
+	Keyed                 // the last one written
+	Stream                // the last one written, and it cannot be read back
+)
 
 // Table is a source table on its way into a sink.
 type Table struct {
@@ -44,6 +71,8 @@ type Table struct {
 	// Owner names the pipeline and its source. A sink records it, and refuses a destination that has no owner, or
 	// has another one unless neither pipeline sweeps it.
 	Owner string
+	// Adopt lets Create take a destination that another tool has filled.
+	Adopt bool
 }
 
 // Options are the user's choices for one table.

@@ -157,7 +157,7 @@ type Log interface {
 type Reader interface {
 	// Fence returns an offset above every commit logged so far, such that each transaction below it is visible to
 	// any later read, and each one from it on comes through the log. While a transaction holds it up, it calls
-	// waiting with a description of that transaction.
+	// waiting with a description of that transaction. A Log reaches it, as it does a Mark.
 	Fence(ctx context.Context, waiting func(blocker string)) (lsn.Offset, error)
 	// Split divides the keys that the table has now into at most n ranges of similar size, and estimates its rows.
 	// An empty table has no ranges.

@@ -68,6 +68,8 @@ type Load struct {
 	By JobType `json:"by,omitempty"`
 	// Asked is true if the user caused the load, which may then adopt a new shape.
 	Asked bool `json:"asked,omitempty"`
+	// Pristine is true until the log is first read with the object attached, if this is its first load.
+	Pristine bool `json:"pristine,omitempty"`
 	Outcome
 	// Setbacks counts the failures and refusals since the load last moved, and Retries its hourly retries.
 	Setbacks int `json:"setbacks,omitempty"`

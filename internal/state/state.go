@@ -20,6 +20,8 @@ type State struct {
 	Objects []*Object
 	// Jobs holds the open jobs, and finished ones until they are saved.
 	Jobs []*Job
+	// SinkMemo is the sink's own note. It grows with the tables and seldom changes, so it is saved apart.
+	SinkMemo string
 	// Taken lists the requests carried out since the last save.
 	Taken []string
 }

@@ -29,6 +29,7 @@ type Claim struct {
 
 	// What the store holds, so that a save writes only what changed.
 	last    state.Pipeline
+	memo    string
 	objects map[string]state.Object
 	jobs    map[int64]string
 }
@@ -55,7 +56,7 @@ func (s *Store) Claim(ctx context.Context, pipeline string, history int) (*Claim
 		file.Close()
 		return nil, nil, fmt.Errorf("cannot claim the state in %s: %w", s.dir, err)
 	}
-	c.last, c.objects = st.Pipeline, map[string]state.Object{}
+	c.last, c.memo, c.objects = st.Pipeline, st.SinkMemo, map[string]state.Object{}
 	for _, o := range st.Objects {
 		c.objects[o.Name] = *o
 	}
@@ -70,6 +71,9 @@ func (c *Claim) Save(ctx context.Context, st *state.State) error {
 	err := c.store.write(ctx, func(tx *txn) {
 		if tx.exec(`UPDATE pipelines SET doc = $1 WHERE name = $2 AND claim = $3`, tx.doc(st.Pipeline), c.pipeline, c.token) == 0 && tx.err == nil {
 			tx.err = errClaimLost
+		}
+		if st.SinkMemo != c.memo {
+			tx.exec(`INSERT INTO memos VALUES ($1, $2) ON CONFLICT (pipeline) DO UPDATE SET doc = excluded.doc`, c.pipeline, tx.doc(st.SinkMemo))
 		}
 		c.saveObjects(tx, st)
 		c.saveJobs(tx, st.Jobs)
@@ -89,7 +93,7 @@ func (c *Claim) Save(ctx context.Context, st *state.State) error {
 	if err != nil {
 		return fmt.Errorf("cannot save the state in %s: %w", c.store.dir, err)
 	}
-	c.last = st.Pipeline
+	c.last, c.memo = st.Pipeline, st.SinkMemo
 	st.Saved()
 	return nil
 }
@@ -150,7 +154,7 @@ func (c *Claim) Delete(ctx context.Context) error {
 		if tx.exec(`DELETE FROM pipelines WHERE name = $1 AND claim = $2`, c.pipeline, c.token) == 0 && tx.err == nil {
 			tx.err = errClaimLost
 		}
-		for _, table := range []string{"objects", "jobs", "checkpoints", "requests"} {
+		for _, table := range []string{"memos", "objects", "jobs", "checkpoints", "requests"} {
 			tx.exec(`DELETE FROM `+table+` WHERE pipeline = $1`, c.pipeline)
 		}
 	})

@@ -28,6 +28,7 @@ func (s *Store) Load(ctx context.Context, pipeline string) (*state.State, error)
 	err := s.read(ctx, func(tx *txn) {
 		st.Pipeline = one[state.Pipeline](tx, `SELECT doc FROM pipelines WHERE name = $1`, pipeline)
 		st.Objects = all[*state.Object](tx, `SELECT doc FROM objects WHERE pipeline = $1`, pipeline)
+		st.SinkMemo = strings.Join(all[string](tx, `SELECT doc FROM memos WHERE pipeline = $1`, pipeline), "")
 		st.Jobs = all[*state.Job](tx, `SELECT doc FROM jobs WHERE pipeline = $1 AND status IN ($2, $3)`,
 			pipeline, state.Running, state.Waiting)
 	})

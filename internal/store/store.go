@@ -25,6 +25,7 @@ const fileName = "state.db"
 // migrations[n] takes the format from version n to n+1. Released entries never change.
 var migrations = []string{`
 CREATE TABLE pipelines (name TEXT PRIMARY KEY, claim TEXT NOT NULL, doc TEXT NOT NULL);
+CREATE TABLE memos (pipeline TEXT PRIMARY KEY, doc TEXT NOT NULL);
 CREATE TABLE objects (pipeline TEXT NOT NULL, name TEXT NOT NULL, doc TEXT NOT NULL, PRIMARY KEY (pipeline, name));
 CREATE TABLE jobs (
 	pipeline TEXT NOT NULL, id BIGINT NOT NULL, type TEXT NOT NULL, status TEXT NOT NULL, started_at BIGINT NOT NULL,

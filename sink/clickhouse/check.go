@@ -18,7 +18,7 @@ import (
 const oldestVersion = "25.8"
 
 // Check lists what stands in the way of writing the tables. A server that cannot be reached is an error.
-func (s *Sink) Check(ctx context.Context, tables []sink.Table) ([]change.Problem, error) {
+func (s *Sink) Check(ctx context.Context, _ string, tables []sink.Table) ([]change.Problem, error) {
 	srv, err := s.probe(ctx)
 	if codeOf(err) == codeReadOnly || err == nil && srv.readOnly {
 		return []change.Problem{{

@@ -40,7 +40,7 @@ func overTLS(raw, host, caFile string) string {
 }
 
 func checkError(t *testing.T, url string) error {
-	_, err := newBed(t, nil, url).sink.Check(t.Context(), nil)
+	_, err := newBed(t, nil, url).sink.Check(t.Context(), "", nil)
 	return err
 }
 
@@ -67,7 +67,7 @@ func TestWrongPassword(t *testing.T) {
 	for _, right := range urls(testbed.ClickHouse(t)) {
 		wrong := editURL(right, func(u *url.URL) { u.User = url.UserPassword(u.User.Username(), secret) })
 		s := sure(New(wrong))
-		_, err := s.Check(t.Context(), nil)
+		_, err := s.Check(t.Context(), "", nil)
 		expectError(t, err, stop, "correct the user and password")
 		_, err = s.Write(t.Context(), items(), batch(items(), changes...), loadTime)
 		expectError(t, err, stop, "correct the user and password")
@@ -146,7 +146,7 @@ func TestAcknowledgedRowsSurviveACrash(t *testing.T) {
 		expectError(t, b.sink.Sweep(t.Context(), tbl, at(2)), retry)
 		_, err := b.sink.Epoch(t.Context())
 		expectError(t, err, retry)
-		_, err = b.sink.Check(t.Context(), nil)
+		_, err = b.sink.Check(t.Context(), "", nil)
 		expectError(t, err, retry)
 	}
 	db.Server.Start(t)

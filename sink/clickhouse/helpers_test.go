@@ -119,7 +119,7 @@ func (b *bed) create(t sink.Table) sink.Table {
 
 func (b *bed) check(tables ...sink.Table) []change.Problem {
 	b.Helper()
-	problems, err := b.sink.Check(b.Context(), tables)
+	problems, err := b.sink.Check(b.Context(), "", tables)
 	must(b, err)
 	return problems
 }

@@ -5,8 +5,10 @@
 package clickhouse
 
 import (
+	"context"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	ch "github.com/ClickHouse/clickhouse-go/v2"
 
@@ -38,6 +40,14 @@ func New(url string) (*Sink, error) {
 	}
 	return &Sink{endpoint: e, conn: conn, inserts: make(chan struct{}, maxInserts)}, nil
 }
+
+// Traits keep inserts few, since each makes a part that the server must merge.
+func (*Sink) Traits() sink.Traits {
+	return sink.Traits{Kind: sink.Versioned, FlushInterval: 200 * time.Millisecond}
+}
+
+// Claim has nothing to do: what a former writer still sends has the versions that this one gives the same rows.
+func (*Sink) Claim(context.Context, string, func(string) error) error { return nil }
 
 // Close ends every connection. One that a call is still using ends with that call.
 func (s *Sink) Close() error { return s.conn.Close() }

@@ -30,6 +30,8 @@ type Settings struct {
 	RetryInterval  time.Duration
 	ManualReload   bool
 	MaxRetainedLog int64
+	// Ordered is true if the last row written of a key wins in the sink, whatever its version.
+	Ordered bool
 }
 
 // Core is a pipeline's saved state, with what one process knows besides.

@@ -61,6 +61,9 @@ func (c *Core) stepJob(j *state.Job) bool {
 	if j.Follows {
 		return c.stepLog(j)
 	}
+	if moved, handled := c.stepBehind(j); handled {
+		return moved
+	}
 	var busy, waiting, woke bool
 	for _, e := range j.Objects {
 		if e.Loading && e.Status == state.Deferred && !e.RetryAt.After(c.now) {
@@ -147,7 +150,7 @@ func (c *Core) close(j *state.Job, outcome state.Outcome) {
 		j.Offset = c.Offset
 	}
 	c.run.last = outcome
-	if outcome.Status != state.Completed || j.Type == state.Incremental {
+	if (outcome.Status != state.Completed || j.Type == state.Incremental) && !slices.ContainsFunc(c.Jobs, awaitsLog) {
 		c.run.active = false
 	}
 	troubled := func(o *state.Object) bool { return o.Standing().Status == state.Failed }

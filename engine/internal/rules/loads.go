@@ -119,6 +119,9 @@ func (c *Core) startLoads() (changed bool) {
 		if room <= 0 || w.entry.Status != state.Queued || w.Load.Stage == state.Attaching || w.Load.Stage == state.Fencing {
 			continue
 		}
+		if c.behind(w.Object) || awaitsLog(w.job) {
+			continue
+		}
 		onlySweep := w.Load.Stage == state.Reading && len(w.Load.Ranges) == 0
 		if _, err := c.Allowance(w.Name); err != nil && !onlySweep {
 			c.postpone(w, err)
@@ -162,6 +165,7 @@ type Attachment struct {
 // Attached moves a load on to its fence.
 func (c *Core) Attached(t Task, a Attachment) {
 	if w, ok := c.redeem(t); ok {
+		w.Load.Pristine = !w.Attached && w.Offset.IsZero() && w.Table == nil
 		c.attach(w.Object, a)
 		w.Load.Stage = state.Fencing
 	}
@@ -175,6 +179,10 @@ func (c *Core) Fenced(t Task, floor lsn.Offset) {
 	}
 	w.Loads++
 	w.Load.Stage, w.Load.Floor = state.Splitting, c.stamp(floor)
+	if c.set.Ordered && w.Load.Pristine {
+		// The sink has no log row of it yet, and needs none that the load covers.
+		w.From = floor.Value
+	}
 	if w.Offset.IsZero() {
 		w.Offset = w.Load.Floor
 	}

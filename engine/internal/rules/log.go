@@ -118,6 +118,9 @@ func (c *Core) BeginPass(t Task) bool {
 		return false
 	}
 	c.log.pass, c.log.held = t, false
+	for _, o := range c.Objects {
+		o.Load.Pristine = false
+	}
 	return true
 }
 

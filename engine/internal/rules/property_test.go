@@ -27,7 +27,7 @@ func TestRandomEvents(t *testing.T) {
 	names := []string{"s.a", "s.b", "s.c"}
 	faults := []string{"limit", "down", "fence", "stall log"}
 	for _, name := range names {
-		for _, kind := range []string{"limit ", "refuse ", "crowded ", "stall ", "stale "} {
+		for _, kind := range []string{"limit ", "refuse ", "crowded ", "stall ", "stale ", "unlogged "} {
 			faults = append(faults, kind+name)
 		}
 	}
@@ -37,6 +37,7 @@ func TestRandomEvents(t *testing.T) {
 		w := newWorld(t.Fatalf)
 		cadence := rapid.SampledFrom([]string{"continuous", "scheduled", "sync"}).Draw(t, "cadence")
 		w.set = Settings{Quota: quota.Draw(t, "quota"), Retries: 2, RetryInterval: 30 * time.Second, MaxRetainedLog: 100}
+		w.set.Ordered = rapid.Bool().Draw(t, "ordered")
 		if cadence == "scheduled" {
 			w.set.Next = func(t time.Time) time.Time { return t.Add(20 * time.Second) }
 		}

@@ -90,7 +90,7 @@ func (c *Core) beginRun(current *state.Job) {
 	case current == nil, c.set.Once && current.Status == state.Running:
 		c.run.active = true
 		return
-	case current.Status == state.Waiting:
+	case current.Status == state.Waiting && !awaitsLog(current):
 		skip.Reason, skip.RetryAt = fmt.Sprintf("job %d is waiting to retry a resync", current.ID), current.RetryAt
 	default:
 		skip.Reason = fmt.Sprintf("job %d is still running", current.ID)

@@ -141,6 +141,8 @@ func (s *script) configure(key, value string) {
 		s.set.ManualReload = value == "false"
 	case "max_retained_log":
 		s.set.MaxRetainedLog = s.number(value)
+	case "ordered":
+		s.set.Ordered = value == "true"
 	case "retained":
 		s.retained = s.number(value)
 	case "skew":

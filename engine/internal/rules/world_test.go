@@ -48,6 +48,8 @@ type table struct {
 	// written is how many rows are durable under each floor, and covered the floor of the last whole load.
 	written map[lsn.Version]map[int64]bool
 	covered uint64
+	// chunked is the floor of the last chunk.
+	chunked uint64
 }
 
 func (t *table) fingerprint() string { return fmt.Sprintf("%d/%d", t.shape, t.dropped) }
@@ -369,7 +371,7 @@ func (w *world) readChunk(t Task, r source.Range, room change.Room, version lsn.
 		w.core.Refused(t, n, err, readErr)
 		return
 	}
-	if tab.written[version] == nil {
+	if tab.chunked = version.Value(); tab.written[version] == nil {
 		tab.written[version] = map[int64]bool{}
 	}
 	for key := range n {
@@ -435,6 +437,12 @@ func (w *world) follow(t Task) bool {
 
 func (w *world) deliver(x *txn, o *state.Object) Flushed {
 	part := Flushed{Table: o.Table, Counts: state.Counts{Ingested: x.rows}, Err: w.sinkFault(x.table), ErrAt: x.Value - 1}
+	if floor := w.tables[x.table].chunked; w.set.Ordered && x.Value < floor {
+		w.fatalf("%s's transaction at %d follows a chunk with the floor %d", x.table, x.Value, floor)
+	}
+	if w.faults["unlogged "+x.table] {
+		part.Err = change.TableErrorf("%w: a statement was logged as text", change.ErrStale)
+	}
 	if w.reshaped(*o) {
 		part.Err = errChanged
 	}

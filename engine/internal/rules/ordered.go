@@ -1,0 +1,56 @@
+package rules
+
+import (
+	"slices"
+
+	"github.com/rowtide/rowtide/internal/state"
+)
+
+// In an ordered sink, a log row from below a load's floor would undo a chunk that came before it. Skipping such rows
+// would make consumers miss changes, so the load waits until the checkpoint has passed its floor.
+
+const logFirst = "the sink needs the log up to the floor before the rows of a load"
+
+func (c *Core) behind(o *state.Object) bool {
+	return c.set.Ordered && max(o.From, c.Checkpoint.Value) < o.Load.Floor.Value
+}
+
+func awaitsLog(j *state.Job) bool { return j.Status == state.Waiting && j.Reason == logFirst }
+
+// stepBehind lets a scheduled job whose loads are all behind wait for an incremental one. It reports whether it
+// changed anything, and whether the job is to be left alone otherwise.
+func (c *Core) stepBehind(j *state.Job) (moved, handled bool) {
+	if c.Continuous() {
+		return false, false
+	}
+	var behind []work
+	others := false
+	for w := range c.loads() {
+		switch {
+		case w.job != j || w.entry.Status == state.Deferred:
+		case c.behind(w.Object):
+			behind = append(behind, w)
+		default:
+			others = true
+		}
+	}
+	running := func(j *state.Job) bool { return j.Status == state.Running }
+	switch {
+	case awaitsLog(j) && slices.ContainsFunc(c.Jobs, running):
+		return false, true
+	case awaitsLog(j):
+		j.Outcome = state.Outcome{Status: state.Running}
+		for _, w := range behind {
+			// The log stopped short. The next incremental job takes these up at its end.
+			w.mark(state.Outcome{Status: state.Deferred, Reason: logFirst, RetryAt: c.NextRun})
+			w.Load.By = ""
+			c.dismiss(w.entry)
+		}
+	case running(j) && len(behind) > 0 && !others:
+		j.Outcome = state.Outcome{Status: state.Waiting, Reason: logFirst}
+		c.record(c.openFollower())
+	default:
+		return false, false
+	}
+	return true, true
+}
