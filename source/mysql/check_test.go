@@ -32,7 +32,8 @@ func TestCheckGivesTheLeastPrivileges(t *testing.T) {
 		var script []string
 		for _, p := range f.obstacles() {
 			f.exec(p.SQL)
-			script = append(script, p.SQL[:strings.Index(p.SQL, " ON ")])
+			grant, _, _ := strings.Cut(p.SQL, " ON ")
+			script = append(script, grant)
 		}
 		want := "GRANT SELECT, GRANT REPLICATION CLIENT, GRANT XA_RECOVER_ADMIN, GRANT REPLICATION SLAVE"
 		if mariaDB {

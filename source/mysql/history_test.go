@@ -167,7 +167,7 @@ func testPurge(t *testing.T, f *fixture, kind string) {
 }
 
 // The second history has the same files, offsets and GTIDs as the first.
-func testReset(t *testing.T, f *fixture, kind string) {
+func testReset(_ *testing.T, f *fixture, kind string) {
 	reset := "RESET BINARY LOGS AND GTIDS"
 	if kind == "mariadb" || before(f, "8.2") {
 		reset = "RESET MASTER"

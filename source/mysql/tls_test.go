@@ -71,7 +71,6 @@ func TestTLS(t *testing.T) {
 				misnamed + trusting:                               "localhost",
 				certified + trusting:                              "or a certificate",
 				secure + "?tls=verify-ca&ca_file=" + otherCA.file: "unknown authority",
-				certified + trusting + "&cert_file=" + stranger.file + "&key_file=" + stranger.keyFile: "cannot connect",
 			} {
 				if err := identify(t, url); want == "" {
 					st.Must(t, err)
@@ -80,6 +79,8 @@ func TestTLS(t *testing.T) {
 					st.Classified(t, err, change.Permanent, false)
 				}
 			}
+
+			st.Fails(t, identify(t, certified+trusting+"&cert_file="+stranger.file+"&key_file="+stranger.keyFile), nil, "cert_file")
 
 			f.connect(certified + trusting + "&cert_file=" + client.file + "&key_file=" + client.keyFile).follow()
 			// A read that gave up at its deadline must leave TLS able to go on.

@@ -97,13 +97,13 @@ func (s *script) transaction(n uint64, ids ...uint64) *script {
 	return s.gtid(n).query("BEGIN").insert(ids...).commit()
 }
 
-func (s *script) compressed(n uint64, statements int) *script {
+func (s *script) compressed(statements int) *script {
 	inner := (&script{bare: true, unplaced: true}).query("BEGIN")
 	for id := range statements {
 		inner.insert(uint64(id))
 	}
 	encoder, _ := zstd.NewWriter(nil, zstd.WithWindowSize(1<<16))
-	return s.gtid(n).add(payloadEvent, "\x02\x01\x00\x00"+string(encoder.EncodeAll(slices.Concat(inner.commit().events...), nil)))
+	return s.gtid(1).add(payloadEvent, "\x02\x01\x00\x00"+string(encoder.EncodeAll(slices.Concat(inner.commit().events...), nil)))
 }
 
 // replay is a stream of a script.

@@ -69,7 +69,7 @@ func TestUnknownEventStopsUnlessItMayBeIgnored(t *testing.T) {
 }
 
 func TestNoCheckpointPassesADamagedByte(t *testing.T) {
-	for _, s := range []*script{newScript(false).transaction(1, 1), newScript(false).compressed(1, 2)} {
+	for _, s := range []*script{newScript(false).transaction(1, 1), newScript(false).compressed(2)} {
 		for _, e := range s.events[2:] {
 			for i := range e {
 				e[i] ^= 0x10
@@ -83,7 +83,7 @@ func TestNoCheckpointPassesADamagedByte(t *testing.T) {
 }
 
 func TestEventsMayBeCutAnywhere(t *testing.T) {
-	s := newScript(false).compressed(1, 30).transaction(2, 1, 2, 3)
+	s := newScript(false).compressed(30).transaction(2, 1, 2, 3)
 	for s.pieceSize = headerSize + 4; s.pieceSize < 400; s.pieceSize++ {
 		r, b, err := s.read(t, firstPlace())
 		st.Must(t, err)
@@ -122,7 +122,7 @@ func TestMemoryDoesNotGrowWithRows(t *testing.T) {
 	for n := range uint64(rows) {
 		single.transaction(n+1, n)
 	}
-	for name, s := range map[string]*script{"one a transaction": single, "compressed": newScript(false).compressed(1, rows)} {
+	for name, s := range map[string]*script{"one a transaction": single, "compressed": newScript(false).compressed(rows)} {
 		if count, size := allocated(t, s); count > rows/100 || size > 4<<20 {
 			t.Errorf("%s: %d allocations of %d bytes in all", name, count, size)
 		}
@@ -134,7 +134,7 @@ func FuzzEvents(f *testing.F) {
 	update := newScript(true).gtid(1).query("XA START X''").insert(1).add(tableMapEvent, le(9, 8)+testMap).
 		add(writeRowsV1Event+1, le(9, 6)+le(1, 2)+"\x07\x7f\x7f"+"\x00"+le(1, 4)+testCells+"\x00"+le(1, 4)+testCells).add(xaPrepareEvent, "\x00")
 	for _, s := range []*script{
-		newScript(true).add(previousGTIDsEvent, le(0, 8)).transaction(1, 1, 2), newScript(true).compressed(1, 1), update,
+		newScript(true).add(previousGTIDsEvent, le(0, 8)).transaction(1, 1, 2), newScript(true).compressed(1), update,
 		newScript(true).add(gtidListEvent, le(1, 4)+le(0, 8)+le(5, 8)).add(mariaGTIDEvent, le(8, 8)+le(3, 4)+"\x01").query("ALTER TABLE t MODIFY n int"),
 		newScript(true).add(taggedGTIDEvent, "\x02\x00\x00\x04\x04\x06\x02a\x0c\x02").add(compressedQueryEvent, le(0, 8)+le(0, 6)+"\x81\x01\x78\x9c\x4b\x04\x00"),
 	} {

@@ -43,7 +43,7 @@ var statements = map[string]string{
 	"ALTER TABLE t COMMENT 'x' ENGINE = BLACKHOLE":                                        "unknown t",
 	"ALTER TABLE t CONVERT TO CHARACTER SET latin1, DROP a":                               "unknown t; drop t a",
 	"ALTER TABLE t ADD SYSTEM VERSIONING":                                                 "unknown t",
-	"ALTER TABLE t COMMENT '\x95\\', DROP a, COMMENT '\x95\\'":                            "unknown t",
+	"ALTER TABLE t COMMENT '\x95\\', DROP a, COMMENT '\x95\\'":                            "unknown t; unknown t",
 	"ALTER TABLE t RENAME AS e.u":                                                         "move t u",
 	"ALTER ONLINE IGNORE TABLE IF EXISTS t WAIT 5 ADD UNIQUE (a)":                         "change t",
 	"ALTER TABLE t ALGORITHM = INPLACE, DROP PARTITION a, b":                              "remove t",

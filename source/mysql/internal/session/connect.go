@@ -125,11 +125,10 @@ func (c *Config) loginError(err error) error {
 	if e, ok := errors.AsType[*mysql.MyError](err); ok {
 		return c.refused(&serverError{e.Code, e.Message})
 	}
-	// The library flattens the cause of a failed read into text.
-	op, network := errors.AsType[*net.OpError](err)
-	alert := network && op.Op == "remote error" || strings.Contains(err.Error(), "remote error: tls")
-	if !alert && (network || errors.Is(err, mysql.ErrBadConn) || errors.Is(err, io.EOF)) {
-		return c.unreachable(errors.New("the connection ended during the login"))
+	// A server that refuses a client's certificate sends an alert and hangs up, and either may be noticed first.
+	// That cannot be told from a restart.
+	if _, network := errors.AsType[*net.OpError](err); network || errors.Is(err, mysql.ErrBadConn) || errors.Is(err, io.EOF) {
+		return Transientf("cannot connect to %s, which hung up during the login: check that it is up, and that it accepts the TLS parameters and any cert_file in the source URL", c.address)
 	}
 	return fmt.Errorf("cannot connect to %s (%s): check the TLS parameters in the source URL, and the user's authentication plugin", c.address, err.Error())
 }

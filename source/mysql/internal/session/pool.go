@@ -38,7 +38,7 @@ func (p *Pool) With(ctx context.Context, f func(*Conn) error) error {
 	stop := context.AfterFunc(ctx, conn.Interrupt)
 	err = f(conn)
 	if !stop() {
-		conn.ready = false
+		conn.Discard()
 	}
 	p.release(conn, err)
 	if err != nil && ctx.Err() != nil {

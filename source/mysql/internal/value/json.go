@@ -144,7 +144,8 @@ func (p *jsonPrinter) scalar(kind byte, b []byte) (ok bool) {
 }
 
 func (p *jsonPrinter) quote(s []byte) {
-	out, plain := append(p.out, '"'), 0
+	out, plain := p.out, 0
+	out = append(out, '"')
 	for i, c := range s {
 		if c >= ' ' && c != '"' && c != '\\' {
 			continue
