@@ -23,7 +23,6 @@ type captureState struct {
 	// prepares it or bears the failure.
 	tried    bool
 	prepared bool
-	lost     bool // the history is, and a resync of everything has been asked for
 	kept     bool // the log is not rowtide's to give up
 	retryAt  time.Time
 }
@@ -38,7 +37,7 @@ type Wanted struct {
 
 // NeedsStart reports whether there is no log to follow yet.
 func (c *Core) NeedsStart() bool {
-	return c.Checkpoint.IsZero() || c.capture.lost || c.Guard == state.Released
+	return c.Checkpoint.IsZero() || c.Broken && c.Renew || c.Guard == state.Released
 }
 
 func (c *Core) unobserved() bool { return !c.capture.observed && !c.NeedsStart() }
@@ -101,8 +100,8 @@ func (c *Core) Started(at lsn.Offset, attached []Attachment) {
 		}
 	}
 	c.Checkpoint, c.LastEvent, c.Offset = at, at, at
-	c.capture.observed, c.capture.lost, c.Renew, c.Guard, c.Retained = false, false, false, "", 0
-	c.log.ends, c.log.resumeAt = nil, time.Time{}
+	c.capture.observed, c.Renew, c.Guard, c.Retained = false, false, "", 0
+	c.log.ends, c.log.resumeAt, c.Broken = nil, time.Time{}, false
 	c.log.gen++
 	for _, a := range attached {
 		o := c.Find(a.Table.ID())
@@ -161,9 +160,9 @@ func (c *Core) Observed(t Task, s source.Status, asked time.Time, err error) {
 }
 
 func (c *Core) loseHistory(err error) {
-	switch {
+	switch c.Broken = true; {
 	case c.Renew:
-		c.capture.lost, c.capture.prepared = true, false
+		c.capture.prepared = false
 		for w := range c.loads() {
 			c.rewind(w.Object)
 		}

@@ -167,7 +167,7 @@ func (c *Core) Flushed(t Task, f Flush) {
 
 func (c *Core) advance(f Flush) {
 	if f.Checkpoint.Compare(c.Checkpoint.Position) > 0 {
-		c.Checkpoint, c.log.setbacks = f.Checkpoint, 0
+		c.Checkpoint, c.log.setbacks, c.Broken = f.Checkpoint, 0, false
 	}
 	if f.LastEvent.Compare(c.LastEvent.Position) > 0 {
 		c.LastEvent = f.LastEvent

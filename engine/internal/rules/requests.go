@@ -43,6 +43,9 @@ func (c *Core) Request(r state.Request) {
 // resync reloads the named objects, or all.
 func (c *Core) resync(names []string) {
 	c.Renew = c.Renew || len(names) == 0 || c.Guard == state.Released
+	if c.NeedsStart() {
+		c.capture.prepared = false
+	}
 	for _, o := range c.Objects {
 		if len(names) > 0 && !slices.Contains(names, o.Name) {
 			continue

@@ -284,6 +284,7 @@ func (w *world) prepare() {
 			at := w.mark()
 			at.Epoch = c.Checkpoint.Epoch + 1
 			delete(w.faults, "lost")
+			delete(w.faults, "damaged")
 			c.Prepared(wanted, nil)
 			c.Started(at, nil)
 		default:
@@ -398,7 +399,7 @@ func (w *world) follow(t Task) bool {
 		return true
 	}
 	switch {
-	case w.faults["lost"]:
+	case w.faults["lost"], w.faults["damaged"]:
 		return end(errLost)
 	case w.faults["limit"]:
 		return end(errLimit)
