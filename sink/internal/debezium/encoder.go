@@ -1,0 +1,237 @@
+package debezium
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
+)
+
+// Record is one event, or a tombstone.
+type Record struct {
+	// Key is nil for a truncate, and Value for a tombstone.
+	Key, Value []byte
+	Version    lsn.Version
+	// Header is __debezium.newkey or __debezium.oldkey on the halves of a key change, and otherwise empty.
+	// HeaderValue is the other half's key.
+	Header      string
+	HeaderValue []byte
+	// After is the part of Value that is the after object, or nil.
+	After []byte
+}
+
+// Encoder makes the events of one table, for one goroutine at a time.
+type Encoder struct {
+	table        string
+	postgres     bool
+	columns, key []column
+	// The constant parts. Each buffer below keeps its head, so that a schema is not copied for each row.
+	keyHead, valueHead   int
+	closing              string // of the wrapper
+	origin, db, location string
+
+	// tail is all that follows the after object in the transaction of stamp. The operation's letter is at op.
+	tail  []byte
+	stamp stamp
+	op    int
+
+	record                    Record
+	ownKey, otherKey, payload []byte
+}
+
+type stamp struct {
+	position, txn  uint64
+	committed, now int64
+	load           bool
+}
+
+// NewEncoder returns the encoder of a table that o has shaped.
+func NewEncoder(o Options, t sink.Table) (*Encoder, error) {
+	e := &Encoder{table: t.ID(), postgres: o.Connector == postgres}
+	for i, c := range t.Columns {
+		e.columns = append(e.columns, column{c, o.codecOf(c, t.Types[c.Name] != ""), i, quote(c.Name) + ":"})
+	}
+	for _, name := range t.Key {
+		i := t.Index(name)
+		if i < 0 {
+			return nil, change.TableErrorf("%s: events need the key column %s: do not leave it out", t.ID(), name)
+		}
+		e.key = append(e.key, e.columns[i])
+	}
+	if o.Schemas {
+		topic := o.TopicOf(t)
+		key := wrapper(structOf(topic+".Key", fieldsOf(e.key)...))
+		e.ownKey, e.otherKey, e.closing = []byte(key), []byte(key), "}"
+		e.payload = []byte(wrapper(envelopeSchema(o.Connector, topic, e.columns)))
+	}
+	e.payload = append(e.payload, `{"before":`...)
+	e.keyHead, e.valueHead = len(e.ownKey), len(e.payload)
+
+	e.origin = `,"source":{"version":"rowtide","connector":` + quote(o.Connector) + `,"name":` + quote(o.Prefix)
+	e.db, e.location = quote(t.Schema), `,"table":`+quote(t.Name)
+	if e.postgres {
+		e.db, e.location = quote(o.Database), `,"schema":`+quote(t.Schema)+e.location
+	}
+	return e, nil
+}
+
+// Encode yields the records of b's rows in order: one for each, and after a delete its tombstone. A record and its
+// bytes are reused once yield returns, and it must not change them. Adjusted is as for sink.Sink's Write.
+func (e *Encoder) Encode(b *change.Batch, now time.Time, yield func(*Record) error) (adjusted int64, err error) {
+	micros := now.UnixMicro()
+	for i := range b.Rows {
+		n, err := e.event(b, i, micros)
+		if err == nil {
+			err = yield(&e.record)
+		}
+		if err == nil && b.Rows[i].Op == change.Delete {
+			e.record.Value = nil
+			err = yield(&e.record)
+		}
+		if err != nil {
+			return adjusted, err
+		}
+		adjusted += n
+	}
+	return adjusted, nil
+}
+
+// Truncate returns the event that tells readers to forget every row. It is valid until the encoder's next use.
+func (e *Encoder) Truncate(v lsn.Version, now time.Time) *Record {
+	e.payload = append(e.payload[:e.valueHead], `null,"after":null`...)
+	e.finish(&change.Row{Version: v, Op: change.Truncate}, now.UnixMicro())
+	e.record = Record{Value: e.payload, Version: v}
+	return &e.record
+}
+
+// event sets e.record to row i.
+func (e *Encoder) event(b *change.Batch, i int, now int64) (adjusted int64, err error) {
+	row := &b.Rows[i]
+	if e.ownKey, err = e.appendKey(e.ownKey[:e.keyHead], b, i); err != nil {
+		return 0, err
+	}
+	e.record = Record{Key: e.ownKey, Version: row.Version}
+	if other, header := otherHalf(b.Rows, i); header != "" {
+		if e.otherKey, err = e.appendKey(e.otherKey[:e.keyHead], b, other); err != nil {
+			return 0, err
+		}
+		e.record.Header, e.record.HeaderValue = header, e.otherKey
+	}
+
+	p := e.payload[:e.valueHead]
+	switch {
+	case row.Op == change.Delete:
+		p, adjusted, err = e.appendRow(p, e.columns, b.Columns, i, false)
+	case row.Old > 0:
+		p, adjusted, err = e.appendRow(p, e.columns, b.Old, int(row.Old)-1, false)
+	default:
+		p = append(p, "null"...)
+	}
+	if err != nil {
+		return 0, err
+	}
+	p = append(p, `,"after":`...)
+	start := len(p)
+	if row.Op == change.Delete {
+		p = append(p, "null"...)
+	} else if p, adjusted, err = e.appendRow(p, e.columns, b.Columns, i, false); err != nil {
+		return 0, err
+	}
+	e.payload = p
+	e.finish(row, now)
+	if e.record.Value = e.payload; row.Op != change.Delete {
+		e.record.After = e.payload[start:len(p)]
+	}
+	return adjusted, nil
+}
+
+// otherHalf finds the other row of a key change. A load may have taken that one's place, and then there is none.
+func otherHalf(rows []change.Row, i int) (other int, header string) {
+	paired := func(at int) bool {
+		return at >= 0 && at+1 < len(rows) && rows[at].Op == change.Delete && rows[at+1].Moved &&
+			rows[at+1].Version == lsn.Version{Hi: rows[at].Version.Hi, Lo: rows[at].Version.Lo + 1}
+	}
+	switch {
+	case !rows[i].Moved:
+	case paired(i):
+		return i + 1, "__debezium.newkey"
+	case rows[i].Op == change.Insert && paired(i-1) && rows[i-1].Moved:
+		return i - 1, "__debezium.oldkey"
+	}
+	return 0, ""
+}
+
+func (e *Encoder) appendKey(dst []byte, b *change.Batch, i int) ([]byte, error) {
+	dst, _, err := e.appendRow(dst, e.key, b.Columns, i, true)
+	return append(dst, e.closing...), err
+}
+
+// appendRow writes an object. A key is never adjusted, since two rows could then share it.
+func (e *Encoder) appendRow(dst []byte, columns []column, vectors []change.Vector, row int, key bool) ([]byte, int64, error) {
+	var count int64
+	separator := byte('{')
+	for i := range columns {
+		c := &columns[i]
+		var f fit
+		dst, f = c.appendValue(append(append(dst, separator), c.label...), &vectors[c.index], row)
+		if separator = ','; f == exact {
+			continue
+		}
+		if f == misfit || key {
+			return dst, 0, change.TableErrorf("%s: column %s (%s) holds a value that Debezium's format cannot carry exactly: "+
+				"set `types: {%s: String}` for the table", e.table, c.Name, c.Declared, c.Name)
+		}
+		count++
+	}
+	return append(dst, '}'), count, nil
+}
+
+// finish ends e.payload, which has got as far as the after object.
+func (e *Encoder) finish(row *change.Row, now int64) {
+	if s := (stamp{row.Version.Value(), row.Txn, row.Committed, now, row.Op == change.Read}); s != e.stamp || e.tail == nil {
+		e.setTail(s)
+	}
+	start := len(e.payload)
+	e.payload = append(e.payload, e.tail...)
+	e.payload[start+e.op] = byte(row.Op)
+}
+
+func (e *Encoder) setTail(s stamp) {
+	committed, snapshot := s.committed, `,"snapshot":"false","db":`
+	if committed == 0 {
+		committed = s.now
+	}
+	if s.load {
+		snapshot = `,"snapshot":"true","db":`
+	}
+	t := appendMillis(append(e.tail[:0], e.origin...), committed)
+	t = append(append(append(t, snapshot...), e.db...), `,"sequence":null`...)
+	t = append(appendMicros(t, committed), e.location...)
+	if e.postgres {
+		if t = append(t, `,"txId":`...); s.txn == 0 {
+			t = append(t, "null"...)
+		} else {
+			t = strconv.AppendUint(t, s.txn, 10)
+		}
+		t = strconv.AppendUint(append(t, `,"lsn":`...), s.position, 10)
+		t = append(t, `,"xmin":null,"origin":null,"origin_lsn":null}`...)
+	} else {
+		t = appendPadded(append(t, `,"server_id":0,"gtid":null,"file":"`...), s.position>>40, 6)
+		t = strconv.AppendUint(append(t, `","pos":`...), s.position&(1<<40-1), 10)
+		t = append(t, `,"row":0,"thread":null,"query":null}`...)
+	}
+	t = append(t, `,"transaction":null,"op":"?"`...)
+	e.stamp, e.op = s, len(t)-2
+	e.tail = append(append(appendMicros(appendMillis(t, s.now), s.now), '}'), e.closing...)
+}
+
+func appendMillis(dst []byte, micros int64) []byte {
+	return strconv.AppendInt(append(dst, `,"ts_ms":`...), micros/1000, 10)
+}
+
+func appendMicros(dst []byte, micros int64) []byte {
+	dst = strconv.AppendInt(append(dst, `,"ts_us":`...), micros, 10)
+	return strconv.AppendInt(append(dst, `,"ts_ns":`...), micros*1000, 10)
+}

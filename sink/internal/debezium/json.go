@@ -1,0 +1,136 @@
+package debezium
+
+import (
+	"bytes"
+	"encoding/base64"
+	"math"
+	"strconv"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// The functions here spell JSON as Kafka Connect's Jackson does, since a key's bytes decide its partition.
+
+// escapes holds the letter that follows the backslash, or 0 for a byte that stands for itself.
+var escapes = func() (table [256]byte) {
+	for c := range table {
+		if c < ' ' || c >= 0xf0 { // characters of four bytes become surrogate pairs
+			table[c] = 'u'
+		}
+	}
+	table['"'], table['\\'], table['\b'], table['\t'], table['\n'], table['\f'], table['\r'] = '"', '\\', 'b', 't', 'n', 'f', 'r'
+	return table
+}()
+
+func appendString(dst, s []byte) []byte {
+	dst = append(dst, '"')
+	for {
+		i := 0
+		for i < len(s) && escapes[s[i]] == 0 {
+			i++
+		}
+		if dst = append(dst, s[:i]...); i == len(s) {
+			return append(dst, '"')
+		}
+		if letter := escapes[s[i]]; letter != 'u' {
+			dst, s = append(dst, '\\', letter), s[i+1:]
+			continue
+		}
+		r, size := utf8.DecodeRune(s[i:])
+		if s = s[i+size:]; size == 4 {
+			var high rune
+			high, r = utf16.EncodeRune(r)
+			dst = appendUnit(dst, high)
+		}
+		dst = appendUnit(dst, r)
+	}
+}
+
+func appendUnit(dst []byte, r rune) []byte {
+	const digits = "0123456789ABCDEF"
+	return append(dst, '\\', 'u', digits[r>>12&15], digits[r>>8&15], digits[r>>4&15], digits[r&15])
+}
+
+func quote(s string) string { return string(appendString(nil, []byte(s))) }
+
+func appendBase64(dst, s []byte) []byte {
+	return append(base64.StdEncoding.AppendEncode(append(dst, '"'), s), '"')
+}
+
+// appendFloat writes the fewest digits that give f back, laid out as Java does.
+func appendFloat(dst []byte, f float64, bits int) []byte {
+	start, size := len(dst), math.Abs(f)
+	switch {
+	case math.IsNaN(f):
+		return append(dst, `"NaN"`...)
+	case math.IsInf(f, 1):
+		return append(dst, `"Infinity"`...)
+	case math.IsInf(f, -1):
+		return append(dst, `"-Infinity"`...)
+	case size == 0 || size >= 1e-3 && size < 1e7:
+		if dst = strconv.AppendFloat(dst, f, 'f', -1, bits); f == math.Trunc(f) {
+			dst = append(dst, ".0"...)
+		}
+		return dst
+	}
+	dst = strconv.AppendFloat(dst, f, 'E', -1, bits)
+	mantissa, digits, _ := bytes.Cut(dst[start:], []byte("E"))
+	exponent, _ := strconv.Atoi(string(digits))
+	if dst = dst[:start+len(mantissa)]; bytes.IndexByte(mantissa, '.') < 0 {
+		dst = append(dst, ".0"...)
+	}
+	return strconv.AppendInt(append(dst, 'E'), int64(exponent), 10)
+}
+
+// AfterOf returns the after object of a stored record's value, wrapped or not, or nil if it has none.
+func AfterOf(value []byte) []byte {
+	name, found := member(value)
+	if name == "payload" {
+		_, found = member(found)
+	}
+	if len(found) == 0 || found[0] != '{' {
+		return nil
+	}
+	return found
+}
+
+// member returns the first member of an object that is named after or payload.
+func member(object []byte) (name string, value []byte) {
+	depth, start := 0, 0
+	for i := 0; i < len(object); i++ {
+		switch c := object[i]; c {
+		case '"':
+			from := i + 1
+			for i++; i < len(object) && object[i] != '"'; i++ {
+				if object[i] == '\\' {
+					i++
+				}
+			}
+			if depth == 1 && start == 0 && i < len(object) {
+				switch string(object[from:i]) {
+				case "after":
+					name = "after"
+				case "payload":
+					name = "payload"
+				}
+			}
+		case ':':
+			if depth == 1 {
+				start = i + 1
+			}
+		case '{', '[':
+			depth++
+		case '}', ']', ',':
+			if depth == 1 {
+				if name != "" && start > 0 {
+					return name, bytes.TrimSpace(object[start:i])
+				}
+				start = 0
+			}
+			if c != ',' {
+				depth--
+			}
+		}
+	}
+	return "", nil
+}

@@ -1,0 +1,86 @@
+// Package debezium turns batches into Debezium's JSON change events, as docs/events.md describes them.
+package debezium
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf16"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/sink"
+)
+
+const (
+	defaultTopic = "{prefix}.{schema}.{table}"
+	maxTopic     = 249
+	postgres     = "postgresql"
+)
+
+// Options are what all the events of a pipeline share.
+type Options struct {
+	// Prefix names the pipeline in topics and in each event's source.
+	Prefix string
+	// Topic is a pattern, by default "{prefix}.{schema}.{table}".
+	Topic string
+	// Connector is "postgresql", "mysql" or "mariadb".
+	Connector string
+	// Database is the source's database. In MySQL a table's schema takes its place.
+	Database string
+	// Schemas wraps keys and values as Kafka Connect does, and makes decimals binary.
+	Schemas bool
+}
+
+var topicPattern = regexp.MustCompile(`^([\w.-]|\{(prefix|schema|table)\})*$`)
+
+// Validate checks the topic pattern.
+func (o Options) Validate() error {
+	if !topicPattern.MatchString(o.Topic) {
+		return fmt.Errorf("topic %q may hold only letters, digits, '.', '_', '-', {prefix}, {schema} and {table}", o.Topic)
+	}
+	if o.Topic != "" && !strings.Contains(o.Topic, "{table}") {
+		return fmt.Errorf("topic %q must hold {table}, since each table needs a topic of its own", o.Topic)
+	}
+	return nil
+}
+
+// TopicOf returns the table's topic. Two tables may get the same one.
+func (o Options) TopicOf(t sink.Table) string {
+	name := strings.NewReplacer("{prefix}", o.Prefix, "{schema}", t.Schema, "{table}", cmp.Or(t.Rename, t.Name)).
+		Replace(cmp.Or(o.Topic, defaultTopic))
+	var topic []byte
+	for _, c := range utf16.Encode([]rune(name)) { // Java's characters
+		if !('a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '.' || c == '-') {
+			c = '_'
+		}
+		topic = append(topic, byte(c))
+	}
+	return string(topic[:min(len(topic), maxTopic)])
+}
+
+// Shape is sink.Sink's Shape for a sink of events.
+func (o Options) Shape(t sink.Table) (*change.Table, error) {
+	if len(t.OrderBy) > 0 || t.PartitionBy != "" {
+		return nil, change.TableErrorf("%s: order_by and partition_by apply only to ClickHouse: remove them", t.ID())
+	}
+	shaped := *t.Table
+	shaped.Columns, shaped.KeepOld = slices.Clone(t.Columns), true
+	for _, name := range slices.Sorted(maps.Keys(t.Types)) {
+		i := t.Index(name)
+		if i < 0 {
+			return nil, change.TableErrorf("%s: types names %s, which is not among its replicated columns", t.ID(), name)
+		}
+		if t.Types[name] != "String" {
+			return nil, change.TableErrorf("%s: types: column %s cannot be %s: in events the only choice is String, the server's text",
+				t.ID(), name, t.Types[name])
+		}
+		// Bytes are no text in MySQL, and need no escape anywhere.
+		if c := &shaped.Columns[i]; c.Type.Kind != change.Bytes || o.Connector == postgres {
+			c.Type = change.Type{Kind: change.Text}
+		}
+	}
+	return &shaped, nil
+}

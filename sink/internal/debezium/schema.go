@@ -1,0 +1,95 @@
+package debezium
+
+import (
+	"strconv"
+	"strings"
+)
+
+// schema is a Kafka Connect schema. Its parts are JSON already.
+type schema struct {
+	kind       string
+	inner      string // the fields of a struct or the items of an array
+	name       string
+	version    int
+	doc        string
+	parameters string
+	preset     string // the default
+}
+
+func logical(kind, name string) schema { return schema{kind: kind, name: name, version: 1} }
+
+func structOf(name string, fields ...string) schema {
+	return schema{kind: "struct", inner: `"fields":[` + strings.Join(fields, ",") + "]", name: name}
+}
+
+func arrayOf(item schema, optional bool) schema {
+	return schema{kind: "array", inner: `"items":` + item.json(optional)}
+}
+
+// json lists the members in JsonConverter's order, which is part of a wrapped key.
+func (s schema) json(optional bool) string {
+	text := `{"type":"` + s.kind + `"`
+	add := func(present bool, member string) {
+		if present {
+			text += "," + member
+		}
+	}
+	add(s.inner != "", s.inner)
+	add(true, `"optional":`+strconv.FormatBool(optional))
+	add(s.name != "", `"name":`+quote(s.name))
+	add(s.version != 0, `"version":`+strconv.Itoa(s.version))
+	add(s.doc != "", `"doc":`+quote(s.doc))
+	add(s.parameters != "", `"parameters":{`+s.parameters+"}")
+	add(s.preset != "", `"default":`+s.preset)
+	return text + "}"
+}
+
+func (s schema) field(name string, optional bool) string {
+	return strings.TrimSuffix(s.json(optional), "}") + `,"field":` + quote(name) + "}"
+}
+
+// plainFields takes a list such as "id:int64 note:string?", in which a question mark makes a field optional.
+func plainFields(list string) string {
+	var fields []string
+	for item := range strings.FieldsSeq(list) {
+		item, optional := strings.CutSuffix(item, "?")
+		name, kind, _ := strings.Cut(item, ":")
+		fields = append(fields, schema{kind: kind}.field(name, optional))
+	}
+	return strings.Join(fields, ",")
+}
+
+func fieldsOf(columns []column) (fields []string) {
+	for _, c := range columns {
+		fields = append(fields, c.schema.field(c.Name, c.Nullable))
+	}
+	return fields
+}
+
+// wrapper returns all that comes before a payload.
+func wrapper(s schema) string { return `{"schema":` + s.json(false) + `,"payload":` }
+
+func envelopeSchema(connector, topic string, columns []column) schema {
+	own := "table:string? server_id:int64 gtid:string? file:string pos:int64 row:int32 thread:int64? query:string?"
+	if connector == postgres {
+		own = "schema:string table:string txId:int64? lsn:int64? xmin:int64? origin:string? origin_lsn:int64?"
+	}
+	snapshot := enumOf("Enum", "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental")
+	snapshot.preset = `"false"`
+	source := structOf("io.debezium.connector."+connector+".Source",
+		plainFields("version:string connector:string name:string ts_ms:int64"), snapshot.field("snapshot", true),
+		plainFields("db:string sequence:string? ts_us:int64? ts_ns:int64? "+own))
+	transaction := structOf("event.block", plainFields("id:string total_order:int64 data_collection_order:int64"))
+	row := structOf(topic+".Value", fieldsOf(columns)...)
+	source.version, transaction.version = 1, 1
+	envelope := structOf(topic+".Envelope", row.field("before", true), row.field("after", true), source.field("source", false),
+		transaction.field("transaction", true), plainFields("op:string ts_ms:int64? ts_us:int64? ts_ns:int64?"))
+	envelope.version = 2
+	return envelope
+}
+
+func enumOf(name, allowed string) schema {
+	s := logical("string", "io.debezium.data."+name)
+	s.parameters = `"allowed":` + quote(allowed)
+	return s
+}
