@@ -32,9 +32,9 @@ func (o Options) mysqlCodec(_ change.Column, d declaration) (_ codec, ok bool) {
 	case "point":
 		return geometry(pointSchema(), true, zeroPoint), true
 	case "geometry", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon", "geometrycollection", "geomcollection":
-		s := structOf("io.debezium.data.geometry.Geometry", geometryFields)
-		s.version, s.doc = 1, "Geometry"
-		return geometry(s, false, `{"wkb":"","srid":null}`), true
+		s := structOf("io.debezium.data.geometry.Geometry", plainFields("wkb:bytes srid:int32?"), extensionsField)
+		s.version, s.doc = 2, "Geometry"
+		return geometry(s, false, `{"wkb":"","srid":null,"extensions":null}`), true
 	case "vector":
 		s := arrayOf(schema{kind: "float"}, false)
 		s.name, s.version = "io.debezium.data.FloatVector", 1
@@ -65,9 +65,11 @@ func writeVector(dst, v []byte) ([]byte, fit) {
 	return append(dst, ']'), exact
 }
 
-const zeroPoint = `{"x":0.0,"y":0.0,"wkb":"AQEAAAAAAAAAAAAAAAAAAAAAAAAA","srid":null}`
-
-var geometryFields = plainFields("wkb:bytes srid:int32?")
+const (
+	zeroPoint       = `{"x":0.0,"y":0.0,"wkb":"AQEAAAAAAAAAAAAAAAAAAAAAAAAA","srid":null}`
+	extensionsField = `{"type":"map","keys":{"type":"string","optional":false},"values":{"type":"string","optional":false},` +
+		`"optional":true,"field":"extensions"}`
+)
 
 func pointSchema() schema {
 	s := structOf("io.debezium.data.geometry.Point", plainFields("x:double y:double wkb:bytes? srid:int32?"))
@@ -92,7 +94,12 @@ func appendGeometry(dst, wkb []byte, srid uint32, isPoint bool) []byte {
 		dst = append(dst, ',')
 	}
 	if dst = appendBase64(append(dst, `"wkb":`...), wkb); srid == 0 {
-		return append(dst, `,"srid":null}`...)
+		dst = append(dst, `,"srid":null`...)
+	} else {
+		dst = strconv.AppendInt(append(dst, `,"srid":`...), int64(int32(srid)), 10)
 	}
-	return append(strconv.AppendInt(append(dst, `,"srid":`...), int64(int32(srid)), 10), '}')
+	if !isPoint {
+		dst = append(dst, `,"extensions":null`...)
+	}
+	return append(dst, '}')
 }

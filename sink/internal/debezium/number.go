@@ -157,7 +157,7 @@ func unscaledOf(dst, text []byte, negative bool) []byte {
 
 var notFinite = map[string]string{"NaN": `"NAN"`, "Infinity": `"POSITIVE_INFINITY"`, "-Infinity": `"NEGATIVE_INFINITY"`}
 
-// numeric is the codec of a numeric that arrives as text. Each value has its own scale.
+// numeric is the codec of a numeric that arrives as text. Each value has its own scale, in binary the least that holds it.
 func (o Options) numeric() codec {
 	s := structOf("io.debezium.data.VariableScaleDecimal", plainFields("scale:int32 value:bytes"))
 	s.version, s.doc = 1, "Variable scaled decimal"
@@ -170,6 +170,9 @@ func (o Options) numeric() codec {
 			return append(dst, word...), exact
 		case !o.Schemas:
 			return writeText(dst, v)
+		}
+		if bytes.IndexByte(v, '.') >= 0 {
+			v = bytes.TrimRight(v, "0")
 		}
 		_, fraction, _ := bytes.Cut(v, []byte("."))
 		unscaled = unscaledOf(unscaled[:0], v, v[0] == '-')

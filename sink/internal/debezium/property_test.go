@@ -2,7 +2,6 @@ package debezium
 
 import (
 	"encoding/json"
-	"fmt"
 	"math"
 	"math/big"
 	"math/rand/v2"
@@ -42,6 +41,10 @@ func randomUnscaled(r *rand.Rand, digits int) *big.Int {
 	return n.Mul(n, big.NewInt(r.Int64N(2)*2-1))
 }
 
+func printDecimal(unscaled *big.Int, scale, digits int) string {
+	return new(big.Rat).SetFrac(unscaled, new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(scale)), nil)).FloatString(digits)
+}
+
 func modulus(bytes int) *big.Int { return new(big.Int).Lsh(big.NewInt(1), uint(8*bytes)) }
 
 func fromJava(b []byte) *big.Int {
@@ -72,7 +75,7 @@ func TestRandomRowsRoundTrip(t *testing.T) {
 		table.Name = randomText(r)
 		text, integer, float, at := randomText(r), int64(r.Uint64()), randomFloat(r), r.Int64N(3e17)-6e16
 		unscaled := randomUnscaled(r, precision)
-		printed := new(big.Rat).SetFrac(unscaled, new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(decimal.Scale)), nil)).FloatString(decimal.Scale)
+		printed := printDecimal(unscaled, decimal.Scale, decimal.Scale)
 		held := new(big.Int).Mod(unscaled, modulus(decimal.Width())).FillBytes(make([]byte, decimal.Width()))
 		slices.Reverse(held)
 		b := batchOf(table)
@@ -96,7 +99,7 @@ func TestRandomRowsRoundTrip(t *testing.T) {
 					Scale int
 					Value []byte
 				}](t, row["n"])
-				equal(t, fmt.Sprint(n.Scale, fromJava(n.Value)), fmt.Sprint(decimal.Scale, unscaled))
+				equal(t, printDecimal(fromJava(n.Value), n.Scale, decimal.Scale), printed)
 			} else {
 				equal(t, unmarshal[string](t, row["d"]), printed)
 				equal(t, unmarshal[string](t, row["n"]), printed)

@@ -25,19 +25,20 @@ func (o Options) calendar(c change.Column, d declaration) codec {
 	}
 	s, unit := logical("int64", "io.debezium.time.MicroTimestamp"), int64(1)
 	least, greatest := int64(change.MinTimestamp), int64(change.MaxTimestamp)
-	below, above := "-9223372036832400000", "9223372036825200000"
+	below, above, zero := "-9223372036854775808", "9223372036854775807", "0"
 	finite := func(dst []byte, n int64) []byte { return strconv.AppendInt(dst, n/unit, 10) }
 	switch {
 	case c.Type.Kind == change.Date:
 		s, least, greatest = logical("int32", "io.debezium.time.Date"), change.MinDate, change.MaxDate
-		below, above = "-2147472692", "-2147483648"
+		below, above = "-2147472691", "2146033979"
 	case c.Type.Kind == change.TimestampTZ:
 		s, below, above = logical("string", "io.debezium.time.ZonedTimestamp"), `"-infinity"`, `"infinity"`
-		finite = func(dst []byte, n int64) []byte { return appendInstant(dst, n, digits) }
+		finite, zero = func(dst []byte, n int64) []byte { return appendInstant(dst, n, digits) }, `"1970-01-01T00:00:00Z"`
 	case digits <= 3:
 		s, unit = logical("int64", "io.debezium.time.Timestamp"), 1000
+		below, above = "-9223372036832400000", "9223372036825200000"
 	}
-	zero, extreme := string(finite(nil, 0)), exact
+	extreme := exact
 	if o.Connector != postgres {
 		if below, extreme = zero, adjusted; c.Nullable {
 			below = "null"

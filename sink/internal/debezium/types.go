@@ -121,7 +121,9 @@ func (o Options) kindCodec(c change.Column, d declaration) codec {
 	switch c.Type.Kind {
 	case change.Bool:
 		return boolCodec
-	case change.Int8, change.Int16:
+	case change.Int8:
+		return codec{schema{kind: "int8"}, writeInt, "0"}
+	case change.Int16:
 		return codec{schema{kind: "int16"}, writeInt, "0"}
 	case change.Int32:
 		return codec{schema{kind: "int32"}, writeInt, "0"}
