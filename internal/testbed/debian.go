@@ -16,12 +16,17 @@ import (
 // PATH, or else the one in the Debian package of the same name.
 func DebianProgram(t testing.TB, name string) string {
 	t.Helper()
-	if path, err := exec.LookPath(name); err == nil {
-		return path
-	}
-	root, err := debian(t.Context(), name)
+	path, err := debianProgram(t.Context(), name)
 	must(t, err)
-	return filepath.Join(root, "bin", name)
+	return path
+}
+
+func debianProgram(ctx context.Context, name string) (string, error) {
+	if path, err := exec.LookPath(name); err == nil {
+		return path, nil
+	}
+	root, err := debian(ctx, name)
+	return filepath.Join(root, "bin", name), err
 }
 
 // debian unpacks packages into the cache, with those of their dependencies that

@@ -1,9 +1,10 @@
 // Package testbed installs and runs real servers for the tests, the demo and
 // the benchmarks, without Docker.
 //
-// StartPostgres, StartMySQL, StartMariaDB and StartClickHouse give a server to
-// any program. The functions that take a testing.TB give a test a database of
-// its own, and fail the test, never skip it, when the server cannot be had.
+// StartPostgres, StartMySQL, StartMariaDB, StartClickHouse and StartKafka give
+// a server to any program. The functions that take a testing.TB give a test a
+// database of its own, and fail the test, never skip it, when the server cannot
+// be had.
 package testbed
 
 import (
