@@ -1,0 +1,103 @@
+package cluster
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+
+	"github.com/segmentio/kafka-go"
+
+	"github.com/rowtide/rowtide/change"
+)
+
+// Code is a broker's error code, which errors.Is finds in the errors of this package.
+type Code int16
+
+// The codes that callers tell apart.
+const (
+	UnknownTopic = Code(kafka.UnknownTopicOrPartition)
+	TooLarge     = Code(kafka.MessageSizeTooLarge)
+	OutOfOrder   = Code(kafka.OutOfOrderSequenceNumber)
+	TopicExists  = Code(kafka.TopicAlreadyExists)
+)
+
+func (c Code) Error() string { return fmt.Sprintf("error %d (%s)", int(c), kafka.Error(c).Title()) }
+
+// Transientf returns an error that may pass by itself, and is no table's fault.
+func Transientf(format string, args ...any) error {
+	return &change.Error{Class: change.Transient, Err: fmt.Errorf(format, args...)}
+}
+
+func permanentf(format string, args ...any) error {
+	return &change.Error{Class: change.Permanent, Err: fmt.Errorf(format, args...)}
+}
+
+// refusal classifies a broker's answer to an attempt to do something to a topic. It is nil for code 0.
+func refusal(code int16, doing, topic string) error {
+	if code == 0 {
+		return nil
+	}
+	err := fmt.Errorf("cannot %s the Kafka topic %s: %w", doing, topic, Code(code))
+	switch kafka.Error(code) {
+	case kafka.InvalidProducerEpoch, kafka.ProducerFenced:
+		return permanentf("%w: another process has taken over this pipeline; run only one, each pipeline with a state of its own", err)
+	case kafka.TopicAuthorizationFailed:
+		return change.TableErrorf("%w: allow the user Create, Write, Read and DescribeConfigs on it", err)
+	case kafka.ClusterAuthorizationFailed:
+		return permanentf("%w: allow the user IdempotentWrite on the cluster", err)
+	case kafka.MessageSizeTooLarge:
+		return change.TableErrorf("%w: raise the topic's max.message.bytes, or leave the large column out with `exclude_columns`", err)
+	case kafka.RecordListTooLarge:
+		return change.TableErrorf("%w: raise the topic's segment.bytes above its max.message.bytes", err)
+	case kafka.InvalidTimestamp:
+		return permanentf("%w: set the clocks of this machine and the broker right", err)
+	case kafka.InvalidTopic:
+		return change.TableErrorf("%w: choose another name with `rename` or `topic`", err)
+	case kafka.InvalidPartitionNumber, kafka.InvalidReplicationFactor, kafka.InvalidConfiguration, kafka.PolicyViolation:
+		return change.TableErrorf("%w: correct the partitions, replication or settings that are configured for new topics", err)
+	case kafka.NotEnoughReplicas, kafka.NotEnoughReplicasAfterAppend:
+		return Transientf("%w: see that as many of its brokers are up as its min.insync.replicas", err)
+	case kafka.ThrottlingQuotaExceeded:
+		return &change.Error{Class: change.RateLimit, Err: err}
+	case kafka.Unknown, kafka.OffsetOutOfRange, kafka.BrokerNotAvailable, kafka.ReplicaNotAvailable, kafka.FencedLeaderEpoch,
+		kafka.OutOfOrderSequenceNumber, kafka.DuplicateSequenceNumber, kafka.UnknownProducerId:
+		return Transientf("%w", err)
+	}
+	if kafka.Error(code).Temporary() {
+		return Transientf("%w", err)
+	}
+	return change.TableErrorf("%w: mend the cause, which is in the broker's log", err)
+}
+
+// connectionError explains a request that got no answer. The library's own words are left out, as they can quote a reply.
+func (e *Endpoint) connectionError(addr string, err error) error {
+	what := "cannot reach Kafka at " + addr
+	if bad, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return permanentf("%s: %w: use the host name on the certificate, and name its authority's PEM file with ca_file", what, bad.Err)
+	}
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
+		return permanentf("%s: it does not speak TLS: use the port of an SSL or SASL_SSL listener", what)
+	}
+	switch code, _ := errors.AsType[kafka.Error](err); code {
+	case kafka.SASLAuthenticationFailed:
+		return permanentf("the Kafka broker at %s refused the user %q: correct the user, password and sasl in the URL", addr, e.user)
+	case kafka.UnsupportedSASLMechanism, kafka.IllegalSASLState:
+		return permanentf("the Kafka broker at %s does not offer sasl=%s: use the port of a SASL listener, and one of its sasl.enabled.mechanisms", addr, e.sasl)
+	}
+	cause := errors.New("the reply was not understood")
+	op, isOp := errors.AsType[*net.OpError](err)
+	timeout, isNet := errors.AsType[net.Error](err)
+	switch {
+	case isOp && op.Op == "remote error":
+		return permanentf("%s: it refused the connection with %w: name a certificate that it trusts with cert_file and key_file", what, op.Err)
+	case isOp:
+		cause = op.Err
+	case isNet && timeout.Timeout():
+		cause = errors.New("it did not answer in time")
+	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
+		cause = errors.New("it closed the connection")
+	}
+	return Transientf("%s: %w: check that the broker is up, that its advertised.listeners can be reached, and that the URL's tls and sasl fit the listener", what, cause)
+}

@@ -1,0 +1,123 @@
+package cluster
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/segmentio/kafka-go/compress"
+)
+
+// Endpoint is what a URL says.
+type Endpoint struct {
+	Prefix      string
+	Schemas     bool
+	Compression compress.Compression
+
+	seeds                          []string
+	user, password, sasl           string
+	tls, caFile, certFile, keyFile string
+}
+
+const urlForm = "write it as kafka://user:password@host1:9092,host2:9092/prefix"
+
+// ParseURL reads a kafka:// URL. Its errors continue the words "the Kafka URL". They quote no part of it but a
+// parameter's name, since in a malformed URL any part can be the password.
+func ParseURL(raw string) (Endpoint, error) {
+	rest, ok := strings.CutPrefix(raw, "kafka://")
+	if !ok {
+		return Endpoint{}, errors.New("must start with kafka://")
+	}
+	// net/url takes one host only.
+	end := strings.IndexAny(rest+"/", "/?#")
+	start := strings.LastIndex(rest[:end], "@") + 1
+	u, err := url.Parse("kafka://" + rest[:start] + "hosts" + rest[end:])
+	if err != nil || u.Fragment != "" || strings.Contains(rest[end:], "@") {
+		return Endpoint{}, errors.New("is malformed: " + urlForm + ", and percent-encode any of @ : / ? # % in the password")
+	}
+	e := Endpoint{Prefix: strings.Trim(u.Path, "/"), Compression: compress.Snappy, user: u.User.Username()}
+	e.password, _ = u.User.Password()
+	for host := range strings.SplitSeq(rest[start:end], ",") {
+		if !strings.Contains(host[strings.LastIndex(host, "]")+1:], ":") {
+			host += ":9092"
+		}
+		name, port, err := net.SplitHostPort(host)
+		if n, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil || name == "" || n == 0 {
+			return Endpoint{}, errors.New("must name each broker by a host and a port between 1 and 65535: " + urlForm)
+		}
+		e.seeds = append(e.seeds, host)
+	}
+	if e.Prefix == "" || strings.Contains(e.Prefix, "/") {
+		return Endpoint{}, errors.New("must end in one prefix for the topics' names: " + urlForm)
+	}
+	return e, e.setParameters(u.RawQuery)
+}
+
+func (e *Endpoint) setParameters(query string) error {
+	values, err := url.ParseQuery(query)
+	if err != nil {
+		return errors.New("has malformed parameters: write them as ?name=value&name=value")
+	}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if len(values[name]) > 1 {
+			return fmt.Errorf("has the parameter %q more than once", name)
+		}
+		if err := e.setParameter(name, values.Get(name)); err != nil {
+			return err
+		}
+	}
+	files := values.Has("ca_file") || values.Has("cert_file")
+	switch {
+	case (e.certFile == "") != (e.keyFile == ""):
+		return errors.New("has only one of cert_file and key_file: give both")
+	case files && e.tls == "disable":
+		return errors.New("names certificates but has tls=disable: leave out one or the other")
+	case (e.user == "") != (e.sasl == "") || e.user == "" && e.password != "":
+		return errors.New("needs a user and a mechanism together: write user:password@, and add sasl=plain, sasl=scram-sha-256 or sasl=scram-sha-512")
+	case files:
+		e.tls = cmp.Or(e.tls, "verify-full")
+	}
+	e.tls = cmp.Or(e.tls, "disable")
+	return nil
+}
+
+var compressions = map[string]compress.Compression{
+	"none": compress.None, "snappy": compress.Snappy, "lz4": compress.Lz4, "zstd": compress.Zstd, "gzip": compress.Gzip,
+}
+
+func (e *Endpoint) setParameter(name, value string) error {
+	ok, want := value != "", "a path"
+	switch name {
+	case "schemas":
+		var err error
+		e.Schemas, err = strconv.ParseBool(cmp.Or(value, "true"))
+		ok, want = err == nil, "true or false"
+	case "compression":
+		e.Compression, ok = compressions[value]
+		want = "snappy, lz4, zstd, gzip or none"
+	case "sasl":
+		e.sasl = strings.ToLower(value)
+		ok, want = slices.Contains([]string{"plain", "scram-sha-256", "scram-sha-512"}, e.sasl), "plain, scram-sha-256 or scram-sha-512"
+	case "tls":
+		e.tls = value
+		ok, want = slices.Contains([]string{"disable", "verify-ca", "verify-full", "require", "true"}, value), "verify-full, verify-ca or disable"
+	case "ca_file":
+		e.caFile = value
+	case "cert_file":
+		e.certFile = value
+	case "key_file":
+		e.keyFile = value
+	default:
+		return fmt.Errorf("has the unknown parameter %q: the known ones are schemas, compression, sasl, tls, ca_file, cert_file and key_file", name)
+	}
+	if !ok {
+		return fmt.Errorf("has a bad %s: use %s", name, want)
+	}
+	return nil
+}

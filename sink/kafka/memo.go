@@ -1,0 +1,149 @@
+package kafka
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink/kafka/internal/cluster"
+	"github.com/rowtide/rowtide/sink/kafka/internal/records"
+)
+
+// memo is what the engine keeps for the sink.
+type memo struct {
+	Cluster  string           `json:"cluster"`
+	Producer records.Producer `json:"producer"`
+	Topics   map[string]note  `json:"topics"`
+}
+
+// note is what is known of a topic that Create has taken. An older note is still true, only less useful, except that
+// Low must be saved before a lower version is written.
+type note struct {
+	Mark    mark `json:"mark"`
+	Schemas bool `json:"schemas,omitempty"`
+	// Ends holds an offset that each partition has reached.
+	Ends []int64 `json:"ends"`
+	// Low is a version that no live key is below, unless Watch finds one.
+	Low lsn.Version `json:"low"`
+	// Watch holds, for each partition, the offset at which a write that knew nothing of Low may yet land, or fenced.
+	Watch []int64 `json:"watch"`
+	// Since is the first epoch that knew of Low. A batch from it, or from a later one, fences its partition.
+	Since records.Producer `json:"since"`
+}
+
+const fenced = -1
+
+var (
+	noProducer = records.Producer{ID: -1}
+	// noKeys is the Low of an empty topic.
+	noKeys = lsn.Version{Hi: math.MaxUint64, Lo: math.MaxUint64}
+)
+
+func (n note) clone() note {
+	n.Ends, n.Watch = slices.Clone(n.Ends), slices.Clone(n.Watch)
+	return n
+}
+
+// written reports whether the topic is known to have had a record.
+func (n note) written() bool {
+	return slices.ContainsFunc(n.Ends, func(end int64) bool { return end > 0 })
+}
+
+// readMemo discards a memo of another cluster, where its producer id and its topics' names may be someone else's.
+func (s *Sink) readMemo(ctx context.Context, text string) (m memo, err error) {
+	if text != "" {
+		if err := json.Unmarshal([]byte(text), &m); err != nil {
+			return m, fmt.Errorf("the state's note on Kafka is damaged: %w: restore the state, or drop the pipeline and start again", err)
+		}
+	}
+	id, err := s.client.ID(ctx)
+	if m.Topics == nil || m.Cluster != id {
+		m = memo{Cluster: id, Producer: noProducer, Topics: map[string]note{}}
+	}
+	return m, err
+}
+
+// ledger keeps the memo of one claim.
+type ledger struct {
+	client *cluster.Client
+
+	mu    sync.Mutex
+	memo  memo
+	save  func(string) error
+	saved time.Time
+	dirty bool
+}
+
+// renew reports whether the ledger is still good for a new claim: whether no other writer has come between.
+func (l *ledger) renew(m memo, save func(string) error) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if m.Cluster != l.memo.Cluster || m.Producer.ID != l.memo.Producer.ID || m.Producer.Epoch > l.memo.Producer.Epoch {
+		return false
+	}
+	l.save = save
+	return true
+}
+
+func (l *ledger) producer() records.Producer {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.memo.Producer
+}
+
+// above returns a producer that is later than a spent one. No epoch is used before it is saved, so a writer that has
+// lost its claim cannot overtake its successor.
+func (l *ledger) above(ctx context.Context, spent records.Producer) (_ records.Producer, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.memo.Producer != spent {
+		return l.memo.Producer, nil
+	}
+	next := records.Producer{ID: spent.ID, Epoch: spent.Epoch + 1}
+	if spent == noProducer || spent.Epoch >= math.MaxInt16-1 {
+		next.Epoch = 0
+		if next.ID, err = l.client.NewProducerID(ctx); err != nil {
+			return spent, err
+		}
+	}
+	l.memo.Producer = next
+	if err = l.flush(); err != nil {
+		l.memo.Producer = spent
+	}
+	return l.memo.Producer, err
+}
+
+func (l *ledger) note(topic string) note {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.memo.Topics[topic].clone()
+}
+
+// put saves a topic's note: at once if it is urgent, and otherwise with the next that is, or once a minute.
+func (l *ledger) put(topic string, n note, urgent bool) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dirty = l.dirty || !reflect.DeepEqual(l.memo.Topics[topic], n)
+	l.memo.Topics[topic] = n.clone()
+	if l.dirty && (urgent || time.Since(l.saved) > time.Minute) {
+		return l.flush()
+	}
+	return nil
+}
+
+func (l *ledger) flush() error {
+	text, err := json.Marshal(l.memo)
+	if err == nil {
+		err = l.save(string(text))
+	}
+	if err == nil {
+		l.saved, l.dirty = time.Now(), false
+	}
+	return err
+}

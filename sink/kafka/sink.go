@@ -1,0 +1,110 @@
+// Package kafka writes each table to a topic, as Debezium's change events.
+//
+// It produces idempotently, under a producer id that the memo keeps and an epoch that rises with each claim and after
+// each write whose fate is unknown. So once a partition has taken a write, it refuses every earlier one.
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/sink"
+	"github.com/rowtide/rowtide/sink/internal/debezium"
+	"github.com/rowtide/rowtide/sink/kafka/internal/cluster"
+)
+
+// Config says where and how to write.
+type Config struct {
+	// URL is kafka://[user:password@]host:port[,host:port...]/prefix, with the parameters of docs/kafka.md.
+	URL string
+	// Topic is the template of topic names, or empty for the default.
+	Topic string
+	// Connector and Database describe the source in each event.
+	Connector, Database string
+	// Partitions, Replication and Settings are for new topics. Zero stands for the broker's default.
+	Partitions, Replication int
+	Settings                map[string]string
+}
+
+// Sink is a Kafka cluster as a sink.Sink.
+type Sink struct {
+	config   Config
+	endpoint cluster.Endpoint
+	events   debezium.Options
+	client   *cluster.Client
+
+	mu     sync.Mutex
+	ledger *ledger // nil until Claim
+	topics map[string]*topic
+}
+
+var _ sink.Sink = (*Sink)(nil)
+
+// New checks the configuration, and does no I/O.
+func New(c Config) (*Sink, error) {
+	e, err := cluster.ParseURL(c.URL)
+	if err != nil {
+		return nil, fmt.Errorf("the Kafka URL %w", err)
+	}
+	if c.Partitions < 0 || c.Partitions > math.MaxInt32 || c.Replication < 0 || c.Replication > math.MaxInt16 {
+		return nil, errors.New("the partitions or replication of Kafka topics are out of range: use a positive number, or leave them to the broker")
+	}
+	events := debezium.Options{Prefix: e.Prefix, Topic: c.Topic, Connector: c.Connector, Database: c.Database, Schemas: e.Schemas}
+	if err := events.Validate(); err != nil {
+		return nil, err
+	}
+	c.Settings = maps.Clone(c.Settings)
+	return &Sink{config: c, endpoint: e, events: events, client: cluster.New(e)}, nil
+}
+
+// Traits says that the last record of a key wins.
+func (s *Sink) Traits() sink.Traits {
+	return sink.Traits{Kind: sink.Keyed, FlushInterval: 10 * time.Millisecond}
+}
+
+// Shape returns the table as its events need it.
+func (s *Sink) Shape(t sink.Table) (*change.Table, error) { return s.events.Shape(t) }
+
+// Claim raises the producer's epoch and saves it.
+func (s *Sink) Claim(ctx context.Context, text string, save func(string) error) error {
+	m, err := s.readMemo(ctx, text)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ledger == nil || !s.ledger.renew(m, save) {
+		s.ledger, s.topics = &ledger{client: s.client, memo: m, save: save}, map[string]*topic{}
+	}
+	_, err = s.ledger.above(ctx, s.ledger.producer())
+	return err
+}
+
+// take returns a table's topic, locked.
+func (s *Sink) take(ctx context.Context, t sink.Table) (*topic, error) {
+	name := s.events.TopicOf(t)
+	s.mu.Lock()
+	if s.ledger == nil {
+		s.mu.Unlock()
+		return nil, errors.New("the Kafka sink was used before Claim")
+	}
+	to := s.topics[name]
+	if to == nil {
+		to = newTopic(s, name)
+		s.topics[name] = to
+	}
+	s.mu.Unlock()
+	return to, to.turn.Acquire(ctx, 1)
+}
+
+// Close ends every connection.
+func (s *Sink) Close() error {
+	s.client.Close()
+	return nil
+}

@@ -1,0 +1,96 @@
+package kafka
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/hex"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
+	"github.com/rowtide/rowtide/sink/internal/debezium"
+	"github.com/rowtide/rowtide/sink/kafka/internal/records"
+)
+
+const (
+	versionHeader = "rowtide.version"
+	ownerHeader   = "rowtide.owner"
+)
+
+// Write returns once every in-sync replica has the batch's events.
+func (s *Sink) Write(ctx context.Context, t sink.Table, b *change.Batch, now time.Time) (adjusted int64, err error) {
+	to, err := s.take(ctx, t)
+	if err != nil {
+		return 0, err
+	}
+	defer to.release()
+	if !to.fresh {
+		if err := to.inspect(ctx); err != nil {
+			return 0, err
+		}
+	}
+	if to.encoder == nil || to.encodes.Table != t.Table || to.encodes.Append != t.Append {
+		to.encodes = t
+		if to.encoder, err = debezium.NewEncoder(s.events, t); err != nil {
+			return 0, err
+		}
+	}
+	if err := to.lower(b); err != nil {
+		return 0, err
+	}
+	first := !to.note.written()
+	w, label := to.writer(ctx), newLabel(t)
+	adjusted, err = to.encoder.Encode(b, now, func(r *debezium.Record) error {
+		return w.add(records.Partition(r.Key, len(to.partitions)), r.Key, r.Value, label.headers(r.Version, r.Header, r.HeaderValue))
+	})
+	if err = w.finish(err); err == nil && first {
+		// Without this, a later process could not tell the topic from one made anew.
+		err = to.ledger.put(to.name, to.note, true)
+	}
+	return adjusted, err
+}
+
+// lower keeps the note's Low true of a batch that is about to be written.
+func (to *topic) lower(b *change.Batch) error {
+	n := to.note
+	for i := range b.Rows {
+		if v := b.Rows[i].Version; v.Compare(n.Low) < 0 {
+			n.Low = v
+		}
+	}
+	if n.Low == to.note.Low {
+		return nil
+	}
+	if err := to.ledger.put(to.name, n, true); err != nil {
+		return err
+	}
+	to.note = n
+	return nil
+}
+
+// label makes the headers of a table's records.
+type label struct {
+	list    [3]records.Header
+	version [32]byte
+}
+
+func newLabel(t sink.Table) *label {
+	l := new(label)
+	l.list[0] = records.Header{Name: versionHeader, Value: l.version[:]}
+	l.list[1] = records.Header{Name: ownerHeader, Value: []byte(markOf(t))}
+	return l
+}
+
+// headers are valid until the next call. The extra one is left out if it has no name.
+func (l *label) headers(v lsn.Version, extra string, value []byte) []records.Header {
+	var raw [16]byte
+	binary.BigEndian.PutUint64(raw[:], v.Hi)
+	binary.BigEndian.PutUint64(raw[8:], v.Lo)
+	hex.Encode(l.version[:], raw[:])
+	if extra == "" {
+		return l.list[:2]
+	}
+	l.list[2] = records.Header{Name: extra, Value: value}
+	return l.list[:]
+}

@@ -1,0 +1,172 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/sink/kafka/internal/cluster"
+	"github.com/rowtide/rowtide/sink/kafka/internal/records"
+)
+
+const (
+	// Larger batches compress no better, and a broker must unpack each one whole.
+	batchBytes = 512 << 10
+	// roundBytes bounds a round however many partitions there are.
+	roundBytes = 2 << 20
+	// A round that large rows or uneven keys have grown past keptBytes is not reused.
+	keptBytes = 8 << 20
+)
+
+// round is one batch for each partition of a topic. Rounds are pooled, so an idle table holds no buffers.
+type round struct {
+	batches []records.Batch
+	bytes   int
+}
+
+var rounds = sync.Pool{New: func() any { return new(round) }}
+
+func (r *round) recycle() {
+	memory := 0
+	all := r.batches[:cap(r.batches)]
+	for i := range all {
+		all[i].Reset()
+		memory += all[i].Memory()
+	}
+	if r.bytes = 0; memory <= keptBytes {
+		rounds.Put(r)
+	}
+}
+
+// writer sends records to a locked topic. It fills one round while the last is under way, and never sends two at once.
+type writer struct {
+	ctx        context.Context
+	to         *topic
+	partitions int
+	limit      int
+	filling    *round
+	// underWay gives the outcome of the round that was last sent, which has the topic to itself until then.
+	underWay chan error
+}
+
+func (to *topic) writer(ctx context.Context) *writer {
+	return &writer{ctx: ctx, to: to, partitions: len(to.partitions), limit: min(to.maxBytes, batchBytes)}
+}
+
+func (w *writer) add(partition int, key, value []byte, headers []records.Header) error {
+	for {
+		if w.filling == nil {
+			w.filling = rounds.Get().(*round)
+			w.filling.batches = slices.Grow(w.filling.batches[:0], w.partitions)[:w.partitions]
+		}
+		r := w.filling
+		if r.bytes < roundBytes && r.batches[partition].Add(key, value, headers, w.limit) {
+			r.bytes += len(key) + len(value)
+			return nil
+		}
+		if err := w.wait(); err != nil {
+			return err
+		}
+		done := make(chan error, 1)
+		w.filling, w.underWay = nil, done
+		go func() { done <- w.to.send(w.ctx, r) }()
+	}
+}
+
+func (w *writer) wait() (err error) {
+	if w.underWay != nil {
+		err, w.underWay = <-w.underWay, nil
+	}
+	return err
+}
+
+// finish must end each writer. Unless the caller has failed, it sends what is left.
+func (w *writer) finish(failed error) error {
+	err := cmp.Or(w.wait(), failed)
+	if err == nil && w.filling != nil {
+		err = w.to.send(w.ctx, w.filling)
+	}
+	if err != nil {
+		w.to.fresh = false
+	}
+	return err
+}
+
+// send delivers a round, and takes its buffers.
+func (to *topic) send(ctx context.Context, r *round) error {
+	parcels, err := to.pack(ctx, r)
+	if err != nil {
+		return err
+	}
+	prompt, err := to.client.Deliver(ctx, &to.layout, parcels)
+	for _, parcel := range parcels {
+		p, count := parcel.Partition, r.batches[parcel.Partition].Count
+		state := &to.partitions[p]
+		if !parcel.Stored {
+			state.settled, state.spent = false, true
+			continue
+		}
+		if to.reached(p, parcel.Offset) == nil {
+			to.note.Ends[p] += int64(count)
+		}
+		if to.note.Watch[p] == parcel.Offset {
+			to.note.Watch[p] = fenced
+		}
+		state.settled, state.spent = true, false
+		state.sequence = int32((int64(state.sequence) + int64(count)) & math.MaxInt32)
+	}
+	if prompt {
+		r.recycle()
+	}
+	if to.lost != nil || err == nil {
+		return to.lost
+	}
+	return to.explain(ctx, err)
+}
+
+func (to *topic) pack(ctx context.Context, r *round) (parcels []cluster.Parcel, err error) {
+	producer, err := to.producer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	now := time.Now().UnixMilli()
+	for p := range r.batches {
+		b, state := &r.batches[p], &to.partitions[p]
+		if b.Count == 0 {
+			continue
+		}
+		size, err := b.Pack(to.codec)
+		if err != nil {
+			return nil, err
+		}
+		if size > to.maxBytes {
+			return nil, change.TableErrorf("a row takes %d bytes as a record, and the Kafka topic %s allows %d: "+
+				"raise the topic's max.message.bytes, or leave the large column out with `exclude_columns`", size, to.name, to.maxBytes)
+		}
+		if state.producer != producer {
+			state.producer, state.sequence = producer, 0
+		}
+		parcels = append(parcels, cluster.Parcel{Partition: p, Bytes: b.Stamp(producer, state.sequence, now)})
+	}
+	return parcels, nil
+}
+
+// explain looks for the cause of a failed delivery in a change to the topic.
+func (to *topic) explain(ctx context.Context, failure error) error {
+	allowed := to.maxBytes
+	if !errors.Is(failure, cluster.TooLarge) && !errors.Is(failure, cluster.OutOfOrder) && !errors.Is(failure, cluster.ErrChanged) {
+		return failure
+	}
+	if err := to.inspect(ctx); err != nil {
+		return err
+	}
+	if to.maxBytes < allowed {
+		return cluster.Transientf("the max.message.bytes of the Kafka topic %s fell during a write", to.name)
+	}
+	return failure
+}
