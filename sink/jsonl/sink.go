@@ -1,0 +1,206 @@
+// Package jsonl writes Debezium's events one to a line, to standard output or to files in a folder.
+package jsonl
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
+	"github.com/rowtide/rowtide/sink/internal/debezium"
+)
+
+// Config describes a sink.
+type Config struct {
+	// URL is stdout or file:DIR, with any parameters.
+	URL string
+	// Prefix, Connector and Database say in each event where it comes from.
+	Prefix, Connector, Database string
+	// Stdout stands in for os.Stdout, unless it is nil.
+	Stdout *os.File
+}
+
+// output takes whole lines. Its calls come one at a time.
+type output interface {
+	claim() error
+	// obstacle says what keeps a table out, and changes nothing.
+	obstacle(t sink.Table) (*change.Problem, error)
+	epoch() (uint16, error)
+	create(t sink.Table) error
+	confirm(t sink.Table) error
+	// put does not keep lines, whose versions have at most the given epoch.
+	put(ctx context.Context, lines []byte, epoch uint16) error
+	// settle returns once all that was put is as durable as it can be.
+	settle(ctx context.Context) error
+	close() error
+}
+
+// Sink implements sink.Sink.
+type Sink struct {
+	options debezium.Options
+	// turn is a lock on the rest that can be waited for with a context. A write holds it from its first line until
+	// the last is durable, so that no failure of one write can take back the lines of another.
+	turn  chan struct{}
+	out   output
+	lines []byte
+}
+
+var _ sink.Sink = (*Sink)(nil)
+
+// helping is how many bytes are encoded before they are put out.
+const helping = 256 << 10
+
+// New returns the sink that c.URL names. It does no I/O.
+func New(c Config) (*Sink, error) {
+	a, err := parseURL(c.URL)
+	if err != nil {
+		return nil, err
+	}
+	s := &Sink{
+		options: debezium.Options{Prefix: c.Prefix, Connector: c.Connector, Database: c.Database, Schemas: a.schemas},
+		turn:    make(chan struct{}, 1),
+		out:     &folder{path: a.dir, maxSize: a.maxSize},
+	}
+	if a.dir == "" {
+		s.out = newStream(c.Stdout)
+	}
+	return s, s.options.Validate()
+}
+
+// Traits keep the wait short, since a write costs one sync at most.
+func (*Sink) Traits() sink.Traits {
+	return sink.Traits{Kind: sink.Stream, FlushInterval: 50 * time.Millisecond}
+}
+
+func (s *Sink) inTurn(ctx context.Context, do func() error) error {
+	select {
+	case s.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-s.turn }()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return do()
+}
+
+// Claim locks the folder, and cuts off what a crash left of a line.
+func (s *Sink) Claim(ctx context.Context, _ string, _ func(string) error) error {
+	return s.inTurn(ctx, s.out.claim)
+}
+
+// Shape returns the table as Debezium's encodings need it.
+func (s *Sink) Shape(t sink.Table) (*change.Table, error) {
+	if t.Rename != "" {
+		return nil, errors.New("`rename` does not apply to JSON lines, which name the source's table: remove it")
+	}
+	return s.options.Shape(t)
+}
+
+// Check finds a folder that cannot be written, or is another's.
+func (s *Sink) Check(ctx context.Context, _ string, tables []sink.Table) (problems []change.Problem, err error) {
+	if len(tables) == 0 {
+		return nil, nil
+	}
+	err = s.inTurn(ctx, func() error {
+		// The tables of a pipeline have one owner, and share the output.
+		p, err := s.out.obstacle(tables[0])
+		if p != nil {
+			problems = append(problems, *p)
+		}
+		return err
+	})
+	return problems, err
+}
+
+// Epoch is 0 for standard output, which holds nothing.
+func (s *Sink) Epoch(ctx context.Context) (epoch uint16, err error) {
+	err = s.inTurn(ctx, func() (err error) { epoch, err = s.out.epoch(); return err })
+	return epoch, err
+}
+
+// Create marks the folder as the owner's.
+func (s *Sink) Create(ctx context.Context, t sink.Table) error {
+	return s.inTurn(ctx, func() error { return s.out.create(t) })
+}
+
+// Confirm looks for the owner's mark. The files themselves are the readers' to remove.
+func (s *Sink) Confirm(ctx context.Context, t sink.Table) error {
+	return s.inTurn(ctx, func() error { return s.out.confirm(t) })
+}
+
+// Write puts out a line for each row.
+func (s *Sink) Write(ctx context.Context, t sink.Table, b *change.Batch, now time.Time) (adjusted int64, err error) {
+	err = s.emit(ctx, t, func(e *debezium.Encoder, yield func(*debezium.Record) error) (err error) {
+		adjusted, err = e.Encode(b, now, yield)
+		return err
+	})
+	return adjusted, err
+}
+
+// Sweep writes a truncate event.
+func (s *Sink) Sweep(ctx context.Context, t sink.Table, line lsn.Version) error {
+	return s.emit(ctx, t, func(e *debezium.Encoder, yield func(*debezium.Record) error) error {
+		return yield(e.Truncate(line, time.Now()))
+	})
+}
+
+func (s *Sink) emit(ctx context.Context, t sink.Table, records func(*debezium.Encoder, func(*debezium.Record) error) error) error {
+	encoder, err := debezium.NewEncoder(s.options, t)
+	if err != nil {
+		return err
+	}
+	return s.inTurn(ctx, func() error {
+		var epoch uint16
+		lines := s.lines[:0]
+		err := records(encoder, func(r *debezium.Record) (err error) {
+			if r.Value == nil {
+				return nil
+			}
+			if lines, epoch = appendLine(lines, r), max(epoch, r.Version.Epoch()); len(lines) >= helping {
+				lines, err = lines[:0], s.out.put(ctx, lines, epoch)
+			}
+			return err
+		})
+		if err == nil && len(lines) > 0 {
+			err = s.out.put(ctx, lines, epoch)
+		}
+		if cap(lines) <= 4*helping {
+			s.lines = lines
+		}
+		if err != nil {
+			return err
+		}
+		return s.out.settle(ctx)
+	})
+}
+
+// appendLine adds to the value's object what Kafka would carry beside it.
+func appendLine(lines []byte, r *debezium.Record) []byte {
+	lines = append(append(lines, r.Value[:len(r.Value)-1]...), `,"key":`...)
+	if len(r.Key) == 0 {
+		lines = append(lines, "null"...)
+	}
+	lines = append(append(lines, r.Key...), `,"version":"`...)
+	for _, half := range [...]uint64{r.Version.Hi, r.Version.Lo} {
+		for shift := 60; shift >= 0; shift -= 4 {
+			lines = append(lines, "0123456789abcdef"[half>>shift&15])
+		}
+	}
+	return append(lines, "\"}\n"...)
+}
+
+// fitting returns the length of the whole lines that fit into room.
+func fitting(lines []byte, room int64) int {
+	return bytes.LastIndexByte(lines[:max(min(int64(len(lines)), room), 0)], '\n') + 1
+}
+
+func firstLine(lines []byte) int { return bytes.IndexByte(lines, '\n') + 1 }
+
+// Close gives the folder up. It leaves standard output open.
+func (s *Sink) Close() error { return s.inTurn(context.Background(), s.out.close) }
