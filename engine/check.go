@@ -42,19 +42,24 @@ func (f *Findings) Error() string {
 func (f *Findings) all() []change.Problem { return slices.Concat(f.Config, f.Source, f.Sink) }
 
 // Check lists every problem of the configuration, the source and the sink, and changes nothing. A server that
-// cannot be reached is one such problem. Without cfg.Sink, it checks the rest.
+// cannot be reached is one such problem.
 func Check(ctx context.Context, cfg Config) (*Findings, error) {
-	st, renewing := new(state.State), false
+	st, requests := new(state.State), []state.Request(nil)
 	db, err := store.Open(ctx, cfg.State)
 	if err == nil {
 		defer db.Close()
-		st, renewing, err = savedState(ctx, db, cfg.Name)
+		st, requests, err = savedState(ctx, db, cfg.Name)
 	}
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return nil, err
 	}
 
+	refusal, renewing := changeSink(cfg, st, requests), reloadsAll(st, requests)
+	if refusal != nil {
+		st.SinkMemo = ""
+	}
 	s, sourceErr, sinkErr := takeSurvey(ctx, cfg, st)
+	s.Config = append(s.Config, refusal...)
 	if sourceErr = cmp.Or(sourceErr, s.lost); sourceErr == nil && !st.Checkpoint.IsZero() {
 		// A running pipeline acknowledges meanwhile, so the checkpoint is read again.
 		_, sourceErr = cfg.Source.Status(ctx, st.Memo, func() lsn.Position {
@@ -78,18 +83,16 @@ func Check(ctx context.Context, cfg Config) (*Findings, error) {
 	return &s.Findings, ctx.Err()
 }
 
-// savedState returns a pipeline's state, which is empty if it has none, and whether a reload of everything is due.
-func savedState(ctx context.Context, db *store.Store, name string) (st *state.State, renewing bool, err error) {
-	requests, err := db.Requests(ctx, name)
+// savedState returns a pipeline's state, which is empty if it has none, and the requests that wait.
+func savedState(ctx context.Context, db *store.Store, name string) (st *state.State, requests []state.Request, err error) {
+	requests, err = db.Requests(ctx, name)
 	if err == nil {
 		st, err = db.Load(ctx, name)
 	}
 	if err != nil {
 		st = new(state.State)
 	}
-	return st, st.Renew || slices.ContainsFunc(requests, func(r state.Request) bool {
-		return r.Action == state.Resync && len(r.Objects) == 0 || r.Action == state.Resume
-	}), err
+	return st, requests, err
 }
 
 // survey is the chosen tables as they are now, with all that is wrong.
@@ -107,9 +110,7 @@ type survey struct {
 func takeSurvey(ctx context.Context, cfg Config, st *state.State) (s *survey, sourceErr, sinkErr error) {
 	s = &survey{owner: st.Owner, adopt: takesOver(cfg, st)}
 	sourceErr = s.askSource(ctx, cfg, st)
-	if cfg.Sink != nil {
-		s.Sink, sinkErr = cfg.Sink.Check(ctx, st.SinkMemo, s.fit())
-	}
+	s.Sink, sinkErr = cfg.Sink.Check(ctx, st.SinkMemo, s.fit())
 	return s, sourceErr, sinkErr
 }
 

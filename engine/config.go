@@ -17,6 +17,8 @@ type Config struct {
 	Sink   sink.Sink
 	// SourceLabel and SinkLabel are saved and shown, so they must hold no password.
 	SourceLabel, SinkLabel string
+	// SinkKind, if set, tells the kind of sink from a label. Only a resync of everything may change a pipeline's.
+	SinkKind func(label string) string
 
 	// Tables chooses the objects. With none that includes, every table is included.
 	Tables []Tables

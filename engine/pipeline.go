@@ -54,6 +54,13 @@ func execute(ctx context.Context, cfg Config, once bool, maxDuration time.Durati
 		return err
 	}
 	defer claim.Close()
+	requests, err := db.Requests(lasting, cfg.Name)
+	if err != nil {
+		return err
+	}
+	if problems := changeSink(cfg, st, requests); problems != nil {
+		return &Findings{Config: problems}
+	}
 
 	set := rules.Settings{
 		Once: once, Quota: rules.Quota(cfg.Quota), Retries: cfg.Retries, RetryInterval: cfg.RetryInterval,

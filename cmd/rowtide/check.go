@@ -27,7 +27,7 @@ func (a *app) checkCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			doc := report.NewCheck(findings, cfg.Sink != nil)
+			doc := report.NewCheck(findings)
 			if sql {
 				err = a.printScript(doc.Script())
 			} else {

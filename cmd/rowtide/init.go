@@ -15,6 +15,7 @@ import (
 
 	"github.com/rowtide/rowtide/internal/config"
 	"github.com/rowtide/rowtide/internal/report"
+	"github.com/rowtide/rowtide/sink/jsonl"
 	"github.com/rowtide/rowtide/source"
 )
 
@@ -42,11 +43,15 @@ func (a *app) init(ctx context.Context) error {
 		return usagef("no source: give --source %s, or set ROWTIDE_SOURCE", config.SourceForm)
 	}
 	// In the file, a relative folder would count from the file's own.
-	if given.State != "" && filepath.Dir(path) != "." && !strings.Contains(given.State, "://") {
-		var err error
-		if given.State, err = filepath.Abs(given.State); err != nil {
+	if filepath.Dir(path) != "." {
+		here, err := os.Getwd()
+		if err != nil {
 			return err
 		}
+		if given.State != "" && !filepath.IsAbs(given.State) && !strings.Contains(given.State, "://") {
+			given.State = filepath.Join(here, given.State)
+		}
+		given.Sink = jsonl.Anchor(given.Sink, here)
 	}
 	cfg, err := config.FromGiven(given, config.Everything)
 	if err == nil {
@@ -83,8 +88,8 @@ func (a *app) init(ctx context.Context) error {
 	if len(variables) > 0 {
 		a.say("It holds no password: set %s in the environment.", strings.Join(variables, " and "))
 	}
-	if cfg.Sink == nil {
-		a.say("Fill in its sink.")
+	if cfg.WritesStdout() {
+		a.say("Its sink is the standard output; the file shows the others.")
 	}
 	a.say("Then test it with `rowtide check`, and start it with `rowtide run`.")
 	return nil

@@ -1,4 +1,4 @@
-// Command rowtide keeps ClickHouse tables equal to PostgreSQL, MySQL or MariaDB tables.
+// Command rowtide replicates PostgreSQL, MySQL or MariaDB tables to ClickHouse, Kafka or JSON lines.
 package main
 
 import (

@@ -21,7 +21,8 @@ func (a *app) resyncCommand() *cobra.Command {
 		Short: "Reload some tables, or the whole pipeline",
 		Long: `Asks for a truncate-and-load job. Destination tables stay readable throughout, and lose only the rows that the
 source lacks. With no table it reloads them all, which also recovers from a lost slot, a purged
-binlog or lost state.`,
+binlog or lost state, and lets the next run use another kind of sink.
+Readers of JSON lines are sent a truncate event, and then the rows.`,
 		ValidArgsFunction: a.completeTables,
 		RunE:              func(cmd *cobra.Command, args []string) error { return a.resync(cmd.Context(), args) },
 	}

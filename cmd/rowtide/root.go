@@ -35,13 +35,15 @@ func newApp(stdin io.Reader, stdout, stderr io.Writer) *app {
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "rowtide",
-		Short: "Keep ClickHouse tables equal to PostgreSQL, MySQL or MariaDB tables",
-		Long: `rowtide loads a database's tables into ClickHouse, and then follows its log.
+		Short: "Replicate PostgreSQL, MySQL or MariaDB tables to ClickHouse, Kafka or JSON lines",
+		Long: `rowtide loads a database's tables into a sink, and then follows its log.
+With no sink it prints Debezium's events, one to a line.
 
 Flags beat the environment (ROWTIDE_SOURCE and so on), which beats the configuration file.
 Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 75 deferred or skipped.`,
-		Example: `  rowtide run --source postgres://app@localhost/shop --sink clickhouse://localhost:9000/shop
-  rowtide run --source mysql://app@localhost/shop --sink clickhouse://localhost:9000/shop`,
+		Example: `  rowtide run --source postgres://app@localhost/shop | jq .after
+  rowtide run --source postgres://app@localhost/shop --sink clickhouse://localhost:9000/shop
+  rowtide run --source mysql://app@localhost/shop --sink kafka://localhost:9092/shop`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -58,7 +60,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 75 deferred or sk
 	flags := root.PersistentFlags()
 	flags.VarP(once{&a.flags.File}, "config", "c", "the configuration `FILE` (default rowtide.yaml, if present)")
 	flags.Var(once{&a.flags.Source}, "source", "the database to read, as a postgres://, mysql:// or mariadb:// `URL`")
-	flags.Var(once{&a.flags.Sink}, "sink", "the database to write, as a clickhouse://, http:// or https:// `URL`")
+	flags.Var(once{&a.flags.Sink}, "sink", "where to write: a clickhouse://, http://, https:// or kafka:// `URL`, file:FOLDER, or stdout (the default)")
 	flags.StringArrayVar(&a.flags.Tables, "tables", nil, "a `LIST` of tables and patterns, such as 'orders,sales.*,!sales.tmp_*'")
 	flags.Var(once{&a.flags.Name}, "name", "the pipeline's `NAME` (default: the source's database)")
 	flags.Var(once{&a.flags.State}, "state", "the `FOLDER` that holds the state (default .rowtide)")

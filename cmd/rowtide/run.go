@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/rowtide/rowtide/engine"
 	"github.com/rowtide/rowtide/internal/config"
+	"github.com/rowtide/rowtide/sink/jsonl"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -18,7 +20,8 @@ func (a *app) runCommand() *cobra.Command {
 		Use:   "run",
 		Short: "Replicate until stopped",
 		Long: `Checks the source and the sink, loads the tables, and follows the log until stopped.
-The first Ctrl-C or SIGTERM stops cleanly. A second one stops at once, which loses nothing either.`,
+The first Ctrl-C or SIGTERM stops cleanly. A second one stops at once, which loses nothing either.
+With the sink stdout, it also stops when the reader closes the pipe.`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := a.open(config.Everything)
@@ -33,15 +36,35 @@ The first Ctrl-C or SIGTERM stops cleanly. A second one stops at once, which los
 
 // replicate runs the engine, showing its progress, until it returns or a signal stops it.
 func (a *app) replicate(ctx context.Context, cfg *config.Config, work func(context.Context, engine.Config) error) error {
-	if cfg.Sink == nil {
-		return usageError{config.ErrNoSink}
+	display := a.stderr
+	if cfg.WritesStdout() {
+		// Bars would draw over the events, also when those reach the terminal by way of a pipe.
+		display = struct{ io.Writer }{display}
 	}
 	var stopProgress func()
-	cfg.Logger, stopProgress = showProgress(a.stderr, cfg.State, cfg.Name)
+	cfg.Logger, stopProgress = showProgress(display, cfg.State, cfg.Name)
 	defer stopProgress()
 	ctx, release := untilSignal(ctx, cfg.Logger)
 	defer release()
+	if lines, ok := cfg.Sink.(*jsonl.Sink); ok && cfg.WritesStdout() {
+		var stop func()
+		ctx, stop = untilClosed(ctx, lines, cfg.Logger)
+		defer stop()
+	}
 	return work(ctx, cfg.Config)
+}
+
+// untilClosed returns a context that ends when the reader of standard output has gone, as `head` does.
+func untilClosed(parent context.Context, lines *jsonl.Sink, log *slog.Logger) (context.Context, context.CancelFunc) {
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, cancel := context.WithCancel(parent)
+	go func() {
+		if lines.Watch(ctx) {
+			log.Info("stopping, since standard output is closed")
+			cancel()
+		}
+	}()
+	return ctx, cancel
 }
 
 // untilSignal returns a context that the first SIGINT or SIGTERM cancels. The second ends the process.

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -31,7 +30,7 @@ It exits with 0 if every table is then up to date, 75 if work is left for the ne
 		},
 	}
 	cmd.Flags().Var(once{&maxDuration}, "max-duration", "end the run as deferred after this `DURATION`, such as 15m")
-	a.jsonFlag(cmd, "print the status afterwards, as JSON")
+	a.jsonFlag(cmd, "print the status afterwards, as JSON; not with the sink stdout")
 	return cmd
 }
 
@@ -41,8 +40,11 @@ func (a *app) sync(ctx context.Context, limit time.Duration) error {
 		return err
 	}
 	defer cfg.Close()
+	if a.json && cfg.WritesStdout() {
+		return usagef("--json would mix the status with the events on standard output: name another sink, or run `rowtide status --json` afterwards")
+	}
 	outcome := a.replicate(ctx, cfg, func(ctx context.Context, c engine.Config) error { return engine.Sync(ctx, c, limit) })
-	if !a.json || errors.Is(outcome, config.ErrNoSink) {
+	if !a.json {
 		return outcome
 	}
 	// A run that was refused may have left no state, and its own error says more than that.

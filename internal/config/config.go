@@ -17,6 +17,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/rowtide/rowtide/engine"
+	"github.com/rowtide/rowtide/sink/jsonl"
 )
 
 // DefaultFile is read, if it is present, when no file is named.
@@ -33,6 +34,7 @@ type Config struct {
 	engine.Config
 	sourceURL, sinkURL string
 	slot, publication  string
+	kafka              kafkaKeys
 	// position is true if StartAt is to be read as a position.
 	position bool
 }
@@ -87,6 +89,9 @@ func Load(g Given, scope Scope) (*Config, error) {
 	if g.State == "" && !filepath.IsAbs(c.State) {
 		c.State = filepath.Join(filepath.Dir(path), c.State)
 	}
+	if g.Sink == "" {
+		c.sinkURL = jsonl.Anchor(c.sinkURL, filepath.Dir(path))
+	}
 	return c, c.finish(g, scope)
 }
 
@@ -102,7 +107,7 @@ func defaults(g Given, scope Scope) *Config {
 		sourceURL: strings.TrimSpace(g.Source),
 	}
 	if scope == Everything {
-		c.sinkURL = strings.TrimSpace(g.Sink)
+		c.sinkURL = strings.TrimSpace(cmp.Or(g.Sink, toStdout))
 	}
 	return c
 }
@@ -141,7 +146,7 @@ func (c *Config) finish(g Given, scope Scope) error {
 		return fmt.Errorf("name %w", err)
 	}
 	c.slot, c.publication = cmp.Or(c.slot, serverName(c.Name)), cmp.Or(c.publication, serverName(c.Name))
-	return nil
+	return c.refuseKafkaKeys()
 }
 
 func (c *Config) refuseSlotKeys() error {

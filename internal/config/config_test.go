@@ -41,7 +41,7 @@ func mustLoad(t *testing.T, text string, g Given) *Config {
 
 func same(t *testing.T, want, got any) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmp.AllowUnexported(Config{}, interval{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmp.AllowUnexported(Config{}, kafkaKeys{}, interval{})); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
@@ -120,7 +120,7 @@ func TestEveryKeyHoweverTheFileIsSaved(t *testing.T) {
 func TestDefaults(t *testing.T) {
 	want := &Config{
 		Config:    engine.Config{Name: "shop", State: ".rowtide", Retries: 5, RetryInterval: time.Hour},
-		sourceURL: shop, slot: "rowtide_shop", publication: "rowtide_shop",
+		sourceURL: shop, sinkURL: "stdout", slot: "rowtide_shop", publication: "rowtide_shop",
 	}
 	same(t, want, mustLoad(t, header+"start: load\nschedule: continuous\nauto_reload: true", Given{}))
 	same(t, want, mustLoad(t, "# nothing\n", Given{Source: shop}))
@@ -217,7 +217,7 @@ func TestMistakesAreExplained(t *testing.T) {
 	}
 	for _, c := range [][2]string{
 		{"shedule: 1h", `rowtide.yaml:2: unknown key "shedule"; did you mean "schedule"?`},
-		{"topic: x", `:2: unknown key "topic"; the keys here are auto_reload, `},
+		{"broker: x", `:2: unknown key "broker"; the keys here are auto_reload, `},
 		{"tables:\n- name: a\n  exclude_colums: [x]", `:4: unknown key "exclude_colums"; did you mean "exclude_columns"?`},
 		{"tables:\n- public.orders:\n    mode: append", `:3: unknown key "public.orders"`},
 		{"postgres://u:" + secret + "@h/db: x", `unknown key "postgres://…"`},

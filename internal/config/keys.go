@@ -30,6 +30,8 @@ func (c *Config) decode(root value, g Given, scope Scope) error {
 		"slot":             when(scope >= WithSource, text(&c.slot)),
 		"publication":      when(scope >= WithSource, text(&c.publication)),
 		"sink":             when(all && g.Sink == "", func(v value) (err error) { c.sinkURL, err = v.url(); return err }),
+		"topic":            when(all, text(&c.kafka.topic)),
+		"kafka":            when(all, c.kafka.read),
 		"tables":           when(all, c.readTables),
 		"start":            when(all, c.readStart),
 		"schedule":         when(all, parsed(&c.Schedule, parseSchedule)),

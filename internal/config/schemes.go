@@ -5,8 +5,6 @@ import (
 	"fmt"
 
 	"github.com/rowtide/rowtide/lsn"
-	"github.com/rowtide/rowtide/sink"
-	"github.com/rowtide/rowtide/sink/clickhouse"
 	"github.com/rowtide/rowtide/source"
 	"github.com/rowtide/rowtide/source/mysql"
 	"github.com/rowtide/rowtide/source/postgres"
@@ -16,6 +14,8 @@ import (
 type sourceKind struct {
 	// home is the schema that a name without a dot is in.
 	home string
+	// connector is Debezium's name for it.
+	connector string
 	// passwordVariable is the name that a template gives the password.
 	passwordVariable string
 	// hasSlots is true if the server keeps log for the pipeline. Otherwise it expires by the server's own settings.
@@ -35,6 +35,7 @@ func sourceKindOf(url string) (sourceKind, error) {
 	case "postgres", "postgresql":
 		return sourceKind{
 			home:             "public",
+			connector:        "postgresql",
 			passwordVariable: "PGPASSWORD",
 			hasSlots:         true,
 			database:         postgres.Database,
@@ -47,6 +48,7 @@ func sourceKindOf(url string) (sourceKind, error) {
 		home, _ := mysql.Database(url) // whoever needs a sound URL calls database
 		return sourceKind{
 			home:             home,
+			connector:        s,
 			passwordVariable: "MYSQL_PASSWORD",
 			covers:           mysql.Covers,
 			database:         mysql.Database,
@@ -62,23 +64,7 @@ func sourceKindOf(url string) (sourceKind, error) {
 	}
 }
 
-const sinkForm = "clickhouse://USER:PASSWORD@HOST:9000/DATABASE"
-
-// ErrNoSink is for commands that cannot do without a sink.
-var ErrNoSink = errors.New("no sink: give --sink " + sinkForm + ", set ROWTIDE_SINK, or write `sink:` in the configuration")
-
-func openSink(url string) (sink.Sink, error) {
-	switch s := scheme(url); s {
-	case "clickhouse", "http", "https":
-		return clickhouse.New(url)
-	case "":
-		return nil, errors.New("the sink is not a ClickHouse URL, and no other sink is supported: write it as " + sinkForm)
-	default:
-		return nil, fmt.Errorf("%s:// is not supported as a sink: only ClickHouse is, as %s, or by http:// or https://", s, sinkForm)
-	}
-}
-
-// Open makes the source, and the sink if there is one, without connecting to either. Unless it fails, Close must follow.
+// Open makes the source, and the sink if it is in scope, without connecting to either. Unless it fails, Close must follow.
 func (c *Config) Open() error {
 	kind, err := sourceKindOf(c.sourceURL)
 	if err != nil {
@@ -94,12 +80,12 @@ func (c *Config) Open() error {
 		return err
 	}
 	if c.sinkURL != "" {
-		dst, err := openSink(c.sinkURL)
+		dst, shown, err := c.openSink(kind)
 		if err != nil {
 			src.Close()
 			return err
 		}
-		c.Sink, c.SinkLabel = dst, label(c.sinkURL)
+		c.Sink, c.SinkLabel, c.SinkKind = dst, shown, sinkKind
 	}
 	c.Source, c.SourceLabel = src, label(c.sourceURL)
 	return nil

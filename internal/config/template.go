@@ -23,10 +23,20 @@ const optionalKeys = `
 # Patterns work too, such as %s and %s; they also take in tables that are made later.
 # A table with options is written like this:
 #   - name: %s
-#     rename: orders_live
 #     mode: append                  # keeps every change as a row
 #     exclude_columns: [card_number]
 `
+
+// sinkKeys follow the sink's line, by its kind.
+var sinkKeys = map[string]string{
+	toStdout: `# sink: clickhouse://default:${CLICKHOUSE_PASSWORD}@localhost:9000/DATABASE
+# sink: kafka://localhost:9092/PREFIX
+# sink: file:events                 # JSON lines in a folder
+`,
+	toKafka: `# topic: "{prefix}.{schema}.{table}"
+# kafka: {partitions: 6, replication: 3, settings: {min.insync.replicas: 2}}  # for new topics
+`,
+}
 
 const slotKeys = "# max_retained_log: 50GiB           # above this the slot is given up to save the source's disk, and tables are reloaded\n"
 
@@ -42,11 +52,9 @@ func (c *Config) Template(found []source.Found) (text string, variables []string
 	}
 	fmt.Fprintf(&b, "# A rowtide pipeline. `rowtide check` tests it, and `rowtide run` starts it.\n\nname: %s\n", scalar(c.Name))
 	writeURL("source", c.sourceURL, kind.passwordVariable)
-	if c.sinkURL == "" {
-		b.WriteString("# sink: clickhouse://default:${CLICKHOUSE_PASSWORD}@localhost:9000/DATABASE\n")
-	} else {
-		writeURL("sink", c.sinkURL, "CLICKHOUSE_PASSWORD")
-	}
+	to := sinkKind(c.sinkURL)
+	writeURL("sink", c.sinkURL, strings.ToUpper(to)+"_PASSWORD")
+	b.WriteString(sinkKeys[to])
 	fmt.Fprintf(&b, "state: %s\n", scalar(c.State))
 	var ownKeys string
 	if kind.hasSlots {

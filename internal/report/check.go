@@ -12,10 +12,9 @@ import (
 // Check is the result of a check.
 type Check struct {
 	// OK is true if the problems, if any, are only warnings.
-	OK          bool      `json:"ok"`
-	SinkChecked bool      `json:"sink_checked"`
-	Tables      []string  `json:"tables"`
-	Problems    []Problem `json:"problems"`
+	OK       bool      `json:"ok"`
+	Tables   []string  `json:"tables"`
+	Problems []Problem `json:"problems"`
 }
 
 // Problem is one finding.
@@ -30,8 +29,8 @@ type Problem struct {
 }
 
 // NewCheck reports on findings.
-func NewCheck(f *engine.Findings, sinkChecked bool) Check {
-	doc := Check{!engine.Blocked(f.Config, f.Source, f.Sink), sinkChecked, append([]string{}, f.Tables...), []Problem{}}
+func NewCheck(f *engine.Findings) Check {
+	doc := Check{!engine.Blocked(f.Config, f.Source, f.Sink), append([]string{}, f.Tables...), []Problem{}}
 	add := func(where string, problems []change.Problem) {
 		for _, p := range problems {
 			doc.Problems = append(doc.Problems, Problem{where, optional(p.Table), p.Warning, p.Message, optional(p.Fix), optional(p.SQL)})
@@ -83,9 +82,6 @@ func (c Check) Text() string {
 		verdict += ", with " + Count(warnings, "warning")
 	}
 	b.WriteString(verdict + ".\n")
-	if !c.SinkChecked {
-		b.WriteString("No sink is configured, so none was checked.\n")
-	}
 	return b.String()
 }
 

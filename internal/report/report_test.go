@@ -156,7 +156,7 @@ func TestNothingReachesATerminalRaw(t *testing.T) {
 	}
 	for _, doc := range []interface{ Text() string }{
 		NewJob(hostile, job), NewJobs(hostile, []*state.Job{job}), newStatus(st, []state.Request{{Objects: []string{hostile}}}, false, evening),
-		NewCheck(&engine.Findings{Source: []change.Problem{{Message: hostile, Fix: hostile, SQL: hostile}}}, true),
+		NewCheck(&engine.Findings{Source: []change.Problem{{Message: hostile, Fix: hostile, SQL: hostile}}}),
 	} {
 		var text strings.Builder
 		if err := WriteJSON(&text, doc); err != nil {
@@ -178,7 +178,7 @@ func TestCheck(t *testing.T) {
 			{Warning: true, Message: "no limit", Fix: "set one", SQL: "ALTER SYSTEM SET x = 1;"},
 		},
 		Sink: []change.Problem{{Message: "no INSERT", SQL: "GRANT INSERT ON shop.* TO u;"}},
-	}, true)
+	})
 	same(t, `-- error (source): public.a: no grant
 -- DROP TABLE a;
 GRANT USAGE ON SCHEMA public TO cdc;
@@ -198,7 +198,7 @@ GRANT USAGE ON SCHEMA public TO cdc;
 	if text := doc.Text(); doc.OK || !strings.HasSuffix(text, "no INSERT\n    GRANT INSERT ON shop.* TO u;\n\nNot ready: 3 errors, with 1 warning.\n") {
 		t.Errorf("OK is %v, with the text\n%s", doc.OK, text)
 	}
-	sameJSON(t, `{"ok": true, "sink_checked": false, "tables": [], "problems": [
+	sameJSON(t, `{"ok": true, "tables": [], "problems": [
 		{"where": "config", "table": null, "warning": true, "message": "m", "fix": null, "sql": null}]}`,
-		NewCheck(&engine.Findings{Config: []change.Problem{{Warning: true, Message: "m"}}}, false))
+		NewCheck(&engine.Findings{Config: []change.Problem{{Warning: true, Message: "m"}}}))
 }

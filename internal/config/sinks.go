@@ -1,0 +1,104 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"strings"
+
+	"github.com/rowtide/rowtide/sink"
+	"github.com/rowtide/rowtide/sink/clickhouse"
+	"github.com/rowtide/rowtide/sink/jsonl"
+	"github.com/rowtide/rowtide/sink/kafka"
+)
+
+// The kinds of sink.
+const (
+	toClickHouse = "clickhouse"
+	toKafka      = "kafka"
+	toFiles      = "file"
+	toStdout     = "stdout"
+)
+
+const sinkForms = "clickhouse://USER:PASSWORD@HOST:9000/DATABASE (or http://, or https://), kafka://HOST:9092/PREFIX, file:FOLDER or stdout"
+
+// sinkKind returns the kind of sink that a URL or a label names, or "".
+func sinkKind(url string) string {
+	switch s := scheme(url); {
+	case s == "clickhouse", s == "http", s == "https":
+		return toClickHouse
+	case s == "kafka":
+		return toKafka
+	case strings.HasPrefix(url, "file:"):
+		return toFiles
+	case jsonl.Label(url) == toStdout:
+		return toStdout
+	}
+	return ""
+}
+
+// WritesStdout reports whether events go to standard output, where nothing else may then be printed.
+func (c *Config) WritesStdout() bool { return sinkKind(c.sinkURL) == toStdout }
+
+// kafkaKeys are the settings that only Kafka has.
+type kafkaKeys struct {
+	topic                   string
+	partitions, replication int
+	settings                map[string]string
+	// given is true if the file has the key `kafka`.
+	given bool
+}
+
+func (k *kafkaKeys) read(v value) error {
+	k.given = true
+	return v.fields(keys{
+		"partitions":  parsed(&k.partitions, whole[int](1, math.MaxInt32)),
+		"replication": parsed(&k.replication, whole[int](1, math.MaxInt16)),
+		"settings":    textMap(&k.settings),
+	})
+}
+
+func (c *Config) refuseKafkaKeys() error {
+	const form = "`%s` is only for a kafka:// sink, and the sink is %s: remove the key, or correct the sink"
+	switch kind := sinkKind(c.sinkURL); {
+	case kind == toKafka || kind == "":
+	case c.kafka.topic != "":
+		return fmt.Errorf(form, "topic", kind)
+	case c.kafka.given:
+		return fmt.Errorf(form, "kafka", kind)
+	}
+	return nil
+}
+
+var (
+	notInTopic = regexp.MustCompile(`[^A-Za-z0-9._-]`)
+	noPrefix   = regexp.MustCompile(`^(kafka://[^/?]*)/?(\?.*)?$`)
+)
+
+func (c *Config) openSink(from sourceKind) (s sink.Sink, shown string, err error) {
+	database, err := from.database(c.sourceURL)
+	if err != nil {
+		return nil, "", err
+	}
+	url, prefix := c.sinkURL, notInTopic.ReplaceAllString(c.Name, "_")
+	switch sinkKind(url) {
+	case toClickHouse:
+		s, err = clickhouse.New(url)
+		return s, label(url), err
+	case toKafka:
+		url = noPrefix.ReplaceAllString(url, "${1}/"+prefix+"${2}")
+		s, err = kafka.New(kafka.Config{
+			URL: url, Topic: c.kafka.topic, Connector: from.connector, Database: database,
+			Partitions: c.kafka.partitions, Replication: c.kafka.replication, Settings: c.kafka.settings,
+		})
+		return s, label(url), err
+	case toFiles, toStdout:
+		s, err = jsonl.New(jsonl.Config{URL: url, Prefix: prefix, Connector: from.connector, Database: database})
+		return s, jsonl.Label(url), err
+	}
+	if s := scheme(url); s != "" {
+		return nil, "", fmt.Errorf("%s:// is not supported as a sink: write it as %s", s, sinkForms)
+	}
+	return nil, "", errors.New("the sink is not a URL: write it as " + sinkForms)
+}
