@@ -88,7 +88,7 @@ func startConnect(ctx context.Context, jvm []string, broker string, worker []str
 	}
 	plugins, err := maven(ctx, "debezium-"+debeziumVersion,
 		"io.debezium:debezium-connector-postgres:"+debeziumVersion, "io.debezium:debezium-connector-mysql:"+debeziumVersion,
-		"org.apache.kafka:connect-file:"+kafkaVersion)
+		"org.apache.kafka:connect-file:4.3.1") // that of 4.4.0 does not resolve
 	if err != nil {
 		return nil, err
 	}

@@ -89,7 +89,7 @@ func (k *KafkaPrefix) ReadRecords(ctx context.Context, topic string) ([]KafkaRec
 	if err != nil || !slices.ContainsFunc(cluster.Topics, func(t metadata.ResponseTopic) bool { return t.Name == topic }) {
 		return nil, err
 	}
-	kcat, err := debianProgram(ctx, "kcat")
+	kcat, err := Kcat(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -121,6 +121,9 @@ func (k *KafkaPrefix) ReadRecords(ctx context.Context, topic string) ([]KafkaRec
 	slices.SortStableFunc(records, func(a, b KafkaRecord) int { return cmp.Compare(a.Partition, b.Partition) })
 	return records, nil
 }
+
+// Kcat returns the path of kcat, installing it if need be.
+func Kcat(ctx context.Context) (string, error) { return debianProgram(ctx, "kcat") }
 
 func bytesOf(s *string) []byte {
 	if s == nil {
