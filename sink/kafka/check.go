@@ -100,7 +100,10 @@ func (s *Sink) survey(ctx context.Context, t sink.Table, n note, thorough bool) 
 
 // surveyRecords decides by a topic's last records whether it may be taken.
 func (s *Sink) surveyRecords(ctx context.Context, f *survey, layout cluster.Topic) error {
-	var unmarked, welcome, rival, misplaced bool
+	var (
+		unmarked, welcome, misplaced bool
+		rival                        mark
+	)
 	own := markOf(f.table)
 	err := s.lastRecords(ctx, layout, f.ends, func(p int, r *cluster.Record) {
 		switch m := mark(r.Header(ownerHeader)); {
@@ -109,15 +112,15 @@ func (s *Sink) surveyRecords(ctx context.Context, f *survey, layout cluster.Topi
 		case own.sameOwner(m) || own.shares() && m.shares():
 			welcome = true
 		default:
-			rival = true
+			rival = m
 		}
 		misplaced = misplaced || r.Key != nil && r.Value != nil && records.Partition(r.Key, len(f.ends)) != p
 	})
 	switch {
 	case err != nil:
 		return err
-	case rival:
-		f.report(false, "belongs to another pipeline", elsewhere+"; pipelines can share one only if each has `sweep: false`")
+	case rival != "":
+		f.report(false, fmt.Sprintf("belongs to another pipeline, %.50q", rival), elsewhere+"; pipelines can share one only if each has `sweep: false`")
 	case f.known:
 	case unmarked && !welcome && !f.table.Adopt:
 		f.report(false, "holds records that rowtide did not write", elsewhere+"; to take over from another tool, use `start`")

@@ -3,8 +3,8 @@ package kafka
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/rowtide/rowtide/change"
@@ -13,15 +13,16 @@ import (
 	"github.com/rowtide/rowtide/sink/kafka/internal/cluster"
 )
 
-// mark stands for a pipeline in the records that it writes, since a topic has no place for a comment. It ends in
-// shared if the pipeline does not sweep the topic.
+// mark stands for a pipeline in the records that it writes, since a topic has no place for a comment: the owner's first
+// word, for people, and a hash of it all. It ends in shared if the pipeline does not sweep the topic.
 type mark string
 
 const shared = "+"
 
 func markOf(t sink.Table) mark {
 	sum := sha256.Sum256([]byte(t.Owner))
-	m := mark(hex.EncodeToString(sum[:6]))
+	name, _, _ := strings.Cut(t.Owner, " ")
+	m := mark(fmt.Sprintf("%.32s/%x", name, sum[:5]))
 	if !t.Sweep {
 		m += shared
 	}

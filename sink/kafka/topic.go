@@ -71,6 +71,9 @@ func (s *Sink) Confirm(ctx context.Context, t sink.Table) error {
 	if err := to.inspect(ctx); err != nil {
 		return err
 	}
+	if !to.note.Mark.sameOwner(markOf(t)) {
+		return to.changed("belongs to another pipeline")
+	}
 	return to.ledger.put(to.name, to.note, false)
 }
 

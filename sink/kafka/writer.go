@@ -99,11 +99,12 @@ func (w *writer) finish(failed error) error {
 
 // send delivers a round, and takes its buffers.
 func (to *topic) send(ctx context.Context, r *round) error {
+	defer r.recycle()
 	parcels, err := to.pack(ctx, r)
 	if err != nil {
 		return err
 	}
-	prompt, err := to.client.Deliver(ctx, &to.layout, parcels)
+	err = to.client.Deliver(ctx, &to.layout, parcels)
 	for _, parcel := range parcels {
 		p, count := parcel.Partition, r.batches[parcel.Partition].Count
 		state := &to.partitions[p]
@@ -119,9 +120,6 @@ func (to *topic) send(ctx context.Context, r *round) error {
 		}
 		state.settled, state.spent = true, false
 		state.sequence = int32((int64(state.sequence) + int64(count)) & math.MaxInt32)
-	}
-	if prompt {
-		r.recycle()
 	}
 	if to.lost != nil || err == nil {
 		return to.lost

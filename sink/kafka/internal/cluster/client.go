@@ -1,22 +1,19 @@
 // Package cluster makes the sink's requests of a Kafka cluster. Every error that it returns is classified.
+//
+// It uses kafka-go's protocol package, and not its Transport, which answers for metadata from a cache that cannot be
+// refreshed on demand and hides outages, and which may go on reading a request's bytes after it has returned.
 package cluster
 
 import (
 	"context"
+	"errors"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/createtopics"
-	"github.com/segmentio/kafka-go/protocol/describeconfigs"
-	"github.com/segmentio/kafka-go/protocol/fetch"
-	"github.com/segmentio/kafka-go/protocol/initproducerid"
-	"github.com/segmentio/kafka-go/protocol/listoffsets"
-	"github.com/segmentio/kafka-go/protocol/metadata"
-	"github.com/segmentio/kafka-go/protocol/rawproduce"
 
 	"github.com/rowtide/rowtide/change"
 )
@@ -25,38 +22,18 @@ const (
 	// brokerTimeout is how long a broker may wait for its replicas or its controller.
 	brokerTimeout  = 15 * time.Second
 	requestTimeout = brokerTimeout + 5*time.Second
+	// A firewall may have forgotten a connection that was idle for longer, and would let its next request time out.
+	idleTimeout = time.Minute
 )
-
-// A Transport routes kafka-go's own request types, and answers for metadata, from a cache that cannot be refreshed on
-// demand. These types encode alike but lack the routing methods, so each goes to the address that it is given.
-type (
-	metadataRequest metadata.Request
-	produceRequest  rawproduce.Request
-	fetchRequest    fetch.Request
-	offsetsRequest  listoffsets.Request
-	createRequest   createtopics.Request
-	configsRequest  describeconfigs.Request
-	producerRequest initproducerid.Request
-)
-
-func (*metadataRequest) ApiKey() protocol.ApiKey { return protocol.Metadata }        //nolint:revive // kafka-go's name
-func (*produceRequest) ApiKey() protocol.ApiKey  { return protocol.Produce }         //nolint:revive // kafka-go's name
-func (*fetchRequest) ApiKey() protocol.ApiKey    { return protocol.Fetch }           //nolint:revive // kafka-go's name
-func (*offsetsRequest) ApiKey() protocol.ApiKey  { return protocol.ListOffsets }     //nolint:revive // kafka-go's name
-func (*createRequest) ApiKey() protocol.ApiKey   { return protocol.CreateTopics }    //nolint:revive // kafka-go's name
-func (*configsRequest) ApiKey() protocol.ApiKey  { return protocol.DescribeConfigs } //nolint:revive // kafka-go's name
-func (*producerRequest) ApiKey() protocol.ApiKey { return protocol.InitProducerId }  //nolint:revive // kafka-go's name
-
-func (*produceRequest) TypeKey() protocol.OverrideTypeKey { return protocol.RawProduceOverride }
 
 // Client is safe for concurrent use.
 type Client struct {
 	endpoint Endpoint
-	life     context.Context
-	end      context.CancelFunc
 
-	mu         sync.Mutex
-	transports map[string]*kafka.Transport
+	mu sync.Mutex
+	// open holds every connection, and is nil once the client is closed. Idle holds the free ones, by address.
+	open map[*conn]bool
+	idle map[string][]*conn
 	// brokers were live at the last metadata request, and favourite is the address that last answered.
 	brokers   []string
 	favourite string
@@ -64,56 +41,77 @@ type Client struct {
 
 // New does no I/O.
 func New(e Endpoint) *Client {
-	c := &Client{endpoint: e, transports: map[string]*kafka.Transport{}, favourite: e.seeds[0]}
-	c.life, c.end = context.WithCancel(context.Background())
-	return c
+	return &Client{endpoint: e, open: map[*conn]bool{}, idle: map[string][]*conn{}, favourite: e.seeds[0]}
 }
 
 // Close ends every connection, busy or not.
 func (c *Client) Close() {
-	c.end()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, t := range c.transports {
-		t.CloseIdleConnections()
+	for cn := range c.open {
+		cn.socket.Close()
 	}
+	c.open = nil
 }
 
-func (c *Client) transport(addr string) (t *kafka.Transport, err error) {
+var errClosed = permanentf("the Kafka sink is closed")
+
+func (c *Client) borrow(ctx context.Context, addr string) (cn *conn, reused bool, err error) {
+	c.mu.Lock()
+	if idle := c.idle[addr]; len(idle) > 0 {
+		cn, c.idle[addr] = idle[len(idle)-1], idle[:len(idle)-1]
+	}
+	c.mu.Unlock()
+	if cn != nil {
+		if time.Since(cn.used) < idleTimeout {
+			return cn, true, nil
+		}
+		c.discard(addr, cn)
+	}
+	if cn, err = c.endpoint.connect(ctx, addr); err != nil {
+		return nil, false, err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if t = c.transports[addr]; t != nil {
-		return t, nil
+	if c.open == nil {
+		cn.socket.Close()
+		return nil, false, errClosed
 	}
-	// The cache goes unused, so it is kept empty.
-	t = &kafka.Transport{ClientID: "rowtide", Dial: c.dial, Context: c.life, MetadataTopics: []string{}, MetadataTTL: requestTimeout}
-	if t.TLS, err = c.endpoint.tlsConfig(); err != nil {
-		return nil, err
-	}
-	if t.SASL, err = c.endpoint.mechanism(); err != nil {
-		return nil, err
-	}
-	c.transports[addr] = t
-	return t, nil
+	c.open[cn] = true
+	return cn, false, nil
 }
 
-// conn is closed with its client at the latest.
-type conn struct {
-	net.Conn
-	release func() bool
-}
-
-func (c conn) Close() error {
-	c.release()
-	return c.Conn.Close()
-}
-
-func (c *Client) dial(ctx context.Context, network, addr string) (net.Conn, error) {
-	raw, err := new(net.Dialer).DialContext(ctx, network, addr)
-	if err != nil {
-		return nil, err
+// discard closes a connection, and the idle ones to the same broker, which are likely no better.
+func (c *Client) discard(addr string, bad *conn) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, cn := range append(c.idle[addr], bad) {
+		cn.socket.Close()
+		delete(c.open, cn)
 	}
-	return conn{raw, context.AfterFunc(c.life, func() { raw.Close() })}, nil
+	delete(c.idle, addr)
+}
+
+func (c *Client) roundTrip(ctx context.Context, addr string, request protocol.Message) (protocol.Message, error) {
+	for ctx.Err() == nil {
+		cn, reused, err := c.borrow(ctx, addr)
+		if err != nil {
+			return nil, err
+		}
+		response, err := cn.exchange(ctx, request)
+		if err == nil {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.idle[addr] = append(c.idle[addr], cn)
+			return response, nil
+		}
+		c.discard(addr, cn)
+		// The broker may have hung up while the connection was idle. A produce request has been used up by now.
+		if !reused || request.ApiKey() == protocol.Produce || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, net.ErrClosed) {
+			return nil, err
+		}
+	}
+	return nil, ctx.Err()
 }
 
 // ask makes one request of the broker at addr, which is empty for a partition with no leader.
@@ -121,24 +119,13 @@ func ask[R protocol.Message](ctx context.Context, c *Client, addr string, reques
 	if addr == "" {
 		return none, Transientf("a Kafka partition has no leader: see that its brokers are up")
 	}
-	if c.life.Err() != nil {
-		return none, net.ErrClosed
-	}
-	t, err := c.transport(addr)
-	if err != nil {
-		return none, err
-	}
-	brief, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	response, err := t.RoundTrip(brief, kafka.TCP(addr), request)
-	if err == nil {
+	response, err := c.roundTrip(ctx, addr, request)
+	switch {
+	case err == nil:
 		return response.(R), nil
-	}
-	if ctx.Err() != nil {
+	case ctx.Err() != nil:
 		return none, Transientf("gave up on Kafka at %s: %w", addr, ctx.Err())
 	}
-	// The other connections to this broker are likely dead too, and each would cost a failure to find out.
-	t.CloseIdleConnections()
 	return none, c.endpoint.connectionError(addr, err)
 }
 

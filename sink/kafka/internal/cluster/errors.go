@@ -73,6 +73,9 @@ func refusal(code int16, doing, topic string) error {
 
 // connectionError explains a request that got no answer. The library's own words are left out, as they can quote a reply.
 func (e *Endpoint) connectionError(addr string, err error) error {
+	if known, ok := errors.AsType[*change.Error](err); ok {
+		return known
+	}
 	what := "cannot reach Kafka at " + addr
 	if bad, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return permanentf("%s: %w: use the host name on the certificate, and name its authority's PEM file with ca_file", what, bad.Err)

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -17,7 +18,7 @@ import (
 func (c *Client) NewProducerID(ctx context.Context) (id int64, err error) {
 	// A broker that has just started has yet to be given a block of ids.
 	err = Insist(ctx, func() error {
-		r, err := askAny[*initproducerid.Response](ctx, c, &producerRequest{ProducerID: -1, ProducerEpoch: -1})
+		r, err := askAny[*initproducerid.Response](ctx, c, &initproducerid.Request{ProducerID: -1, ProducerEpoch: -1})
 		switch {
 		case err != nil:
 			return err
@@ -49,12 +50,10 @@ type Parcel struct {
 // Deliver sends at most one parcel for each partition: one request for each leader, all at once. What fails for a
 // passing reason is sent again byte for byte, so that the broker knows a repeat, to the leaders of that moment, which
 // are left in t.
-//
-// After an error or a repeat, a connection may still be reading the bytes, so they can be reused only if prompt.
-func (c *Client) Deliver(ctx context.Context, t *Topic, parcels []Parcel) (prompt bool, err error) {
+func (c *Client) Deliver(ctx context.Context, t *Topic, parcels []Parcel) error {
 	tries := 0
 	var final error
-	err = Insist(ctx, func() error {
+	err := Insist(ctx, func() error {
 		if tries++; tries > 1 {
 			fresh, err := c.Describe(ctx, t.Name)
 			if errors.Is(err, UnknownTopic) || err == nil && len(fresh.Leaders) != len(t.Leaders) {
@@ -80,10 +79,7 @@ func (c *Client) Deliver(ctx context.Context, t *Topic, parcels []Parcel) (promp
 		}
 		return passing
 	})
-	if final != nil {
-		err = final
-	}
-	return err == nil && tries == 1, err
+	return cmp.Or(final, err)
 }
 
 func (c *Client) send(ctx context.Context, t *Topic, parcels []Parcel) {
@@ -110,7 +106,7 @@ func (c *Client) produce(ctx context.Context, leader, topic string, parcels []*P
 	for i, p := range parcels {
 		partitions[i] = rawproduce.RequestPartition{Partition: int32(p.Partition), RecordSet: protocol.RawRecordSet{Reader: bytes.NewReader(p.Bytes)}}
 	}
-	r, err := ask[*produce.Response](ctx, c, leader, &produceRequest{
+	r, err := ask[*produce.Response](ctx, c, leader, &rawproduce.Request{
 		Acks: int16(kafka.RequireAll), Timeout: int32(brokerTimeout.Milliseconds()),
 		Topics: []rawproduce.RequestTopic{{Topic: topic, Partitions: partitions}},
 	})

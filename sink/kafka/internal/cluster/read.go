@@ -139,7 +139,7 @@ func (r *reader) yield(in *protocol.Record) error {
 
 // fetch returns the batches from the one that holds a committed offset, or from the next if that is gone.
 func (c *Client) fetch(ctx context.Context, t Topic, partition int, offset int64, size int) ([]protocol.RecordReader, error) {
-	request := &fetchRequest{
+	request := &fetch.Request{
 		ReplicaID: -1, MaxBytes: int32(size), SessionEpoch: -1,
 		Topics: []fetch.RequestTopic{{Topic: t.Name, Partitions: []fetch.RequestPartition{{
 			Partition: int32(partition), CurrentLeaderEpoch: -1, FetchOffset: offset, LogStartOffset: -1, PartitionMaxBytes: int32(size),

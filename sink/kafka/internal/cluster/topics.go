@@ -38,7 +38,7 @@ func address(m *metadata.Response, broker int32) string {
 	return ""
 }
 
-func (c *Client) metadata(ctx context.Context, request *metadataRequest) (m *metadata.Response, brokers []string, err error) {
+func (c *Client) metadata(ctx context.Context, request *metadata.Request) (m *metadata.Response, brokers []string, err error) {
 	if m, err = askAny[*metadata.Response](ctx, c, request); err != nil {
 		return nil, nil, err
 	}
@@ -53,7 +53,7 @@ func (c *Client) metadata(ctx context.Context, request *metadataRequest) (m *met
 
 // ID returns the cluster's id.
 func (c *Client) ID(ctx context.Context) (string, error) {
-	m, _, err := c.metadata(ctx, &metadataRequest{TopicNames: []string{}})
+	m, _, err := c.metadata(ctx, &metadata.Request{TopicNames: []string{}})
 	if err != nil {
 		return "", err
 	}
@@ -62,7 +62,7 @@ func (c *Client) ID(ctx context.Context) (string, error) {
 
 // Names lists the topics that the user may see.
 func (c *Client) Names(ctx context.Context) (names []string, err error) {
-	m, _, err := c.metadata(ctx, &metadataRequest{})
+	m, _, err := c.metadata(ctx, &metadata.Request{})
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +74,7 @@ func (c *Client) Names(ctx context.Context) (names []string, err error) {
 
 // Describe asks afresh. It returns UnknownTopic only if no broker knows the topic, since one alone may be behind.
 func (c *Client) Describe(ctx context.Context, name string) (Topic, error) {
-	request := &metadataRequest{TopicNames: []string{name}, IncludeTopicAuthorizedOperations: true}
+	request := &metadata.Request{TopicNames: []string{name}, IncludeTopicAuthorizedOperations: true}
 	m, brokers, err := c.metadata(ctx, request)
 	for i := 0; err == nil && i < len(brokers) && len(m.Topics) == 1 && Code(m.Topics[0].ErrorCode) == UnknownTopic; i++ {
 		m, err = ask[*metadata.Response](ctx, c, brokers[i], request)
@@ -124,7 +124,7 @@ func (c *Client) offsets(ctx context.Context, t Topic, which int64) ([]int64, er
 	}
 	offsets := make([]int64, len(t.Leaders))
 	for leader, partitions := range asks {
-		r, err := ask[*listoffsets.Response](ctx, c, leader, &offsetsRequest{
+		r, err := ask[*listoffsets.Response](ctx, c, leader, &listoffsets.Request{
 			ReplicaID: -1, Topics: []listoffsets.RequestTopic{{Topic: t.Name, Partitions: partitions}},
 		})
 		if err != nil {
@@ -152,7 +152,7 @@ type Settings struct {
 
 // Settings reads a topic's settings.
 func (c *Client) Settings(ctx context.Context, name string) (Settings, error) {
-	r, err := askAny[*describeconfigs.Response](ctx, c, &configsRequest{Resources: []describeconfigs.RequestResource{{
+	r, err := askAny[*describeconfigs.Response](ctx, c, &describeconfigs.Request{Resources: []describeconfigs.RequestResource{{
 		ResourceType: int8(kafka.ResourceTypeTopic), ResourceName: name, ConfigNames: []string{"max.message.bytes", "cleanup.policy"},
 	}}})
 	if err != nil {
@@ -182,7 +182,7 @@ type Plan struct {
 
 // Create makes a topic unless it exists, or with dryRun only asks whether it could.
 func (c *Client) Create(ctx context.Context, p Plan, dryRun bool) error {
-	m, _, err := c.metadata(ctx, &metadataRequest{TopicNames: []string{}})
+	m, _, err := c.metadata(ctx, &metadata.Request{TopicNames: []string{}})
 	if err != nil {
 		return err
 	}
@@ -190,7 +190,7 @@ func (c *Client) Create(ctx context.Context, p Plan, dryRun bool) error {
 	for name, value := range p.Settings {
 		topic.Configs = append(topic.Configs, createtopics.RequestConfig{Name: name, Value: value})
 	}
-	r, err := ask[*createtopics.Response](ctx, c, address(m, m.ControllerID), &createRequest{
+	r, err := ask[*createtopics.Response](ctx, c, address(m, m.ControllerID), &createtopics.Request{
 		Topics: []createtopics.RequestTopic{topic}, TimeoutMs: int32(brokerTimeout.Milliseconds()), ValidateOnly: dryRun,
 	})
 	if err != nil {

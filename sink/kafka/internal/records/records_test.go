@@ -1,0 +1,57 @@
+package records
+
+import (
+	"bytes"
+	"crypto/rand"
+	"math"
+	"testing"
+
+	"github.com/segmentio/kafka-go/compress"
+)
+
+// The values are those of Apache Kafka's UtilsTest.
+func TestKeysHashAsInJava(t *testing.T) {
+	for key, want := range map[string]int32{
+		"21": -973932308, "foobar": -790332482, "a-little-bit-long-string": -985981536, "a-little-bit-longer-string": -1486304829,
+		"lkjh234lh9fiuh90y23oiuhsafujhadof229phr9h19h89h8": -58897971, "abc": 479470107,
+	} {
+		if got := int32(murmur2([]byte(key))); got != want {
+			t.Errorf("murmur2(%q) = %d, want %d", key, got, want)
+		}
+		if got := Partition([]byte(key), 7); got != int(want&math.MaxInt32)%7 {
+			t.Errorf("Partition(%q, 7) = %d", key, got)
+		}
+	}
+}
+
+func TestABatchFillsItsLimitAndNoMore(t *testing.T) {
+	headers := []Header{{Name: "name", Value: []byte("value")}}
+	for limit := 300; limit < 900; limit++ {
+		var b Batch
+		noise := make([]byte, 70)
+		for rand.Read(noise); b.Add([]byte("k"), noise, headers, limit); rand.Read(noise) {
+		}
+		size, err := b.Pack(compress.Snappy)
+		b.Add([]byte("k"), noise, headers, math.MaxInt)
+		if over, _ := b.Pack(compress.None); err != nil || size > limit || over <= limit {
+			t.Fatalf("limit %d: packed %d bytes, and %d with one more record; %v", limit, size, over, err)
+		}
+	}
+}
+
+func TestAReusedBatchAllocatesNothing(t *testing.T) {
+	var b Batch
+	key, value, headers := []byte("key"), bytes.Repeat([]byte("value"), 100), []Header{{Name: "name", Value: []byte("value")}}
+	allocations := testing.AllocsPerRun(20, func() {
+		for b.Reset(); b.Add(key, value, headers, 1<<19); {
+		}
+		if _, err := b.Pack(compress.Snappy); err != nil {
+			t.Fatal(err)
+		}
+		b.Stamp(Producer{}, 0, 0)
+	})
+	// The race detector adds one or two a batch.
+	if allocations > 2 {
+		t.Errorf("%v allocations for %d records", allocations, b.Count)
+	}
+}
