@@ -43,6 +43,7 @@ func newBed(t *testing.T, db *testbed.CHDatabase, url string) *bed {
 }
 
 func nativeBed(t *testing.T) *bed {
+	t.Parallel()
 	db := testbed.ClickHouse(t)
 	return newBed(t, db, db.URL)
 }
@@ -52,6 +53,7 @@ func urls(db *testbed.CHDatabase) map[string]string {
 }
 
 func bothProtocols(t *testing.T, test func(*bed)) {
+	t.Parallel()
 	for _, protocol := range []string{"native", "http"} {
 		t.Run(protocol, func(t *testing.T) {
 			db := testbed.ClickHouse(t)

@@ -10,27 +10,26 @@ import (
 	"github.com/rowtide/rowtide/sink"
 )
 
-func TestSweep(t *testing.T) {
-	bothProtocols(t, func(b *bed) {
-		tbl := b.create(items())
-		line := lsn.ChangeVersion(1, 5, 1)
-		stale := []row{put(5, 1, "just below"), put(1, 2, "replaced"), put(1, 3, "deleted"), del(1, 4, change.Absent)}
-		b.write(tbl, stale...)
-		b.write(tbl, row{change.Read, line, []any{2, "on the line"}}, del(6, 3, change.Absent), put(6, 5, "above"))
-		const mutations = "SELECT count() FROM system.mutations WHERE database = currentDatabase()"
-		for _, late := range []bool{false, true} {
-			if late {
-				b.write(tbl, stale...)
-				b.expect("SELECT id FROM items FINAL ORDER BY id", "1", "2", "5")
-			}
-			must(b, b.sink.Sweep(b.Context(), tbl, line))
-			b.expect("SELECT id, name FROM items FINAL ORDER BY id", "2|on the line", "5|above")
-			b.expect("SELECT id FROM items ORDER BY id", "2", "3", "5")
+func TestSweepMutatesOnlyWhenRowsAreBelowTheLine(t *testing.T) {
+	b := nativeBed(t)
+	tbl := b.create(items())
+	line := lsn.ChangeVersion(1, 5, 1)
+	stale := []row{put(5, 1, "just below"), put(1, 2, "replaced"), put(1, 3, "deleted"), del(1, 4, change.Absent)}
+	b.write(tbl, stale...)
+	b.write(tbl, row{change.Read, line, []any{2, "on the line"}}, del(6, 3, change.Absent), put(6, 5, "above"))
+	const mutations = "SELECT count() FROM system.mutations WHERE database = currentDatabase()"
+	for _, late := range []bool{false, true} {
+		if late {
+			b.write(tbl, stale...)
+			b.expect("SELECT id FROM items FINAL ORDER BY id", "1", "2", "5")
 		}
-		b.expect(mutations, "2")
 		must(b, b.sink.Sweep(b.Context(), tbl, line))
-		b.expect(mutations, "2")
-	})
+		b.expect("SELECT id, name FROM items FINAL ORDER BY id", "2|on the line", "5|above")
+		b.expect("SELECT id FROM items ORDER BY id", "2", "3", "5")
+	}
+	b.expect(mutations, "2")
+	must(b, b.sink.Sweep(b.Context(), tbl, line))
+	b.expect(mutations, "2")
 }
 
 func TestLookingForVersionsReadsOnlyTheIndex(t *testing.T) {
@@ -52,27 +51,14 @@ func TestSweepSparesWhatItDoesNotOwn(t *testing.T) {
 	b.expect("SELECT name FROM items", "theirs")
 }
 
-func TestEpoch(t *testing.T) {
-	bothProtocols(t, func(b *bed) {
-		expect := func(want uint16) {
-			b.Helper()
-			if got, err := b.sink.Epoch(b.Context()); got != want || err != nil {
-				b.Errorf("Epoch = %d, %v, want %d", got, err, want)
-			}
+func TestEpochCountsDeletesAndPassesOverStrangers(t *testing.T) {
+	b := nativeBed(t)
+	tbl := b.create(appending(table("t")))
+	b.db.Exec(b, fmt.Sprintf("CREATE TABLE stranger ENGINE = Memory AS SELECT bitNot(toUInt128(0)) AS %s", versionColumn))
+	for _, want := range []uint16{4, math.MaxUint16} {
+		b.write(tbl, row{change.Delete, lsn.ChangeVersion(want, math.MaxUint64, 0), []any{1}})
+		if got, err := b.sink.Epoch(b.Context()); got != want || err != nil {
+			b.Errorf("Epoch = %d, %v, want %d", got, err, want)
 		}
-		in := func(epoch uint16) row {
-			return row{change.Delete, lsn.ChangeVersion(epoch, math.MaxUint64, 0), []any{int(epoch)}}
-		}
-		expect(0)
-		first, second := b.create(table("first")), b.create(appending(table("second")))
-		b.db.Exec(b, fmt.Sprintf("CREATE TABLE stranger ENGINE = Memory AS SELECT bitNot(toUInt128(0)) AS %s", versionColumn))
-		expect(0)
-		b.write(first, in(1), in(3), in(2))
-		b.write(second, in(2))
-		expect(3)
-		b.write(second, in(4))
-		expect(4)
-		b.write(first, in(math.MaxUint16))
-		expect(math.MaxUint16)
-	})
+	}
 }

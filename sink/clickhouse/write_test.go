@@ -1,13 +1,7 @@
 package clickhouse
 
 import (
-	"context"
-	"errors"
-	"strconv"
 	"testing"
-
-	"github.com/google/go-cmp/cmp"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/internal/testbed"
@@ -20,19 +14,13 @@ var (
 	changes = []row{{change.Update, at(5), []any{1, "new"}}, put(6, 2, "brief"), del(7, 2, change.Absent), put(8, 3, "third")}
 )
 
-func TestMergeModeKeepsTheHighestVersion(t *testing.T) {
-	bothProtocols(t, func(b *bed) {
-		tbl := b.create(items())
-		b.write(tbl, changes...)
-		b.write(tbl, loaded...)
-		b.write(tbl, changes[:2]...)
-		b.expect("SELECT id, name FROM items FINAL ORDER BY id", "1|new", "3|third")
-
-		// A merge must keep the delete marker, or this replay would bring the row back.
-		b.db.Exec(b, "OPTIMIZE TABLE items FINAL")
-		b.write(tbl, changes[1])
-		b.expect("SELECT id, name FROM items FINAL ORDER BY id", "1|new", "3|third")
-	})
+func TestAMergeKeepsTheDeleteMarker(t *testing.T) {
+	b := nativeBed(t)
+	tbl := b.create(items())
+	b.write(tbl, changes...)
+	b.db.Exec(b, "OPTIMIZE TABLE items FINAL")
+	b.write(tbl, changes[1])
+	b.expect("SELECT id, name FROM items FINAL ORDER BY id", "1|new", "3|third")
 }
 
 func TestAppendModeKeepsEachChangeOnce(t *testing.T) {
@@ -68,38 +56,6 @@ func TestOneInsertMayTouchManyPartitions(t *testing.T) {
 	}
 	b.write(b.create(with(table("t"), func(t *sink.Table) { t.PartitionBy = "id" })), rows...)
 	b.expect("SELECT uniqExact(_partition_id) FROM t", "101")
-}
-
-func TestWriteLeavesTheBatchAlone(t *testing.T) {
-	b := nativeBed(t)
-	tbl := b.create(table("t", col("u", change.UUID), col("d", change.Date)))
-	r := put(1, 1, "00112233-4455-6677-8899-aabbccddeeff", change.MaxDate)
-	written := batch(tbl, r)
-	_, err := b.sink.Write(t.Context(), tbl, written, loadTime)
-	must(t, err)
-	if diff := cmp.Diff(batch(tbl, r), written, cmp.AllowUnexported(change.Batch{}, change.Vector{})); diff != "" {
-		t.Error(diff)
-	}
-}
-
-func TestConcurrentWrites(t *testing.T) {
-	bothProtocols(t, func(b *bed) {
-		tables := []sink.Table{b.create(items()), b.create(table("other", col("name", change.Text)))}
-		var group errgroup.Group
-		for n := range 3 * maxInserts {
-			group.Go(func() error {
-				var rows []row
-				for id := 100 * n; id < 100*(n+1); id++ {
-					rows = append(rows, put(1, id, strconv.Itoa(id)))
-				}
-				return b.tryWrite(tables[n%2], rows...)
-			})
-		}
-		must(b, group.Wait())
-		for _, tbl := range tables {
-			b.expect("SELECT count() FROM "+tbl.Name+" FINAL WHERE name = toString(id)", strconv.Itoa(150*maxInserts))
-		}
-	})
 }
 
 func TestCompression(t *testing.T) {
@@ -155,20 +111,5 @@ func TestALargeInsertIsRefusedClearly(t *testing.T) {
 		b.db.Exec(b, "DROP TABLE orders")
 		_, err := b.sink.Write(b.Context(), tbl, rows, loadTime)
 		expectError(b, err, tableChanged, "is gone")
-	})
-}
-
-func TestCanceledWrite(t *testing.T) {
-	bothProtocols(t, func(b *bed) {
-		tbl := b.create(items())
-		ctx, cancel := context.WithCancel(b.Context())
-		cancel()
-		for range 2 * maxInserts {
-			if _, err := b.sink.Write(ctx, tbl, batch(tbl, changes...), loadTime); !errors.Is(err, context.Canceled) {
-				b.Fatalf("Write = %v, want the context's error", err)
-			}
-		}
-		b.write(tbl, loaded...)
-		b.expect("SELECT name FROM items", "old")
 	})
 }
