@@ -15,7 +15,7 @@ type Record struct {
 	Key, Value []byte
 	Version    lsn.Version
 	// Header is __debezium.newkey or __debezium.oldkey on the halves of a key change, and otherwise empty.
-	// HeaderValue is the other half's key.
+	// HeaderValue is the other half's key, never wrapped.
 	Header      string
 	HeaderValue []byte
 	// After is the part of Value that is the after object, or nil.
@@ -27,7 +27,7 @@ type Encoder struct {
 	table        string
 	postgres     bool
 	columns, key []column
-	// The constant parts. Each buffer below keeps its head, so that a schema is not copied for each row.
+	// The constant parts. ownKey and payload keep their heads, so that a schema is not copied for each row.
 	keyHead, valueHead   int
 	closing              string // of the wrapper
 	origin, db, location string
@@ -62,8 +62,7 @@ func NewEncoder(o Options, t sink.Table) (*Encoder, error) {
 	}
 	if o.Schemas {
 		topic := o.TopicOf(t)
-		key := wrapper(structOf(topic+".Key", fieldsOf(e.key)...))
-		e.ownKey, e.otherKey, e.closing = []byte(key), []byte(key), "}"
+		e.ownKey, e.closing = []byte(wrapper(structOf(topic+".Key", fieldsOf(e.key)...))), "}"
 		e.payload = []byte(wrapper(envelopeSchema(o.Connector, topic, e.columns)))
 	}
 	e.payload = append(e.payload, `{"before":`...)
@@ -109,12 +108,13 @@ func (e *Encoder) Truncate(v lsn.Version, now time.Time) *Record {
 // event sets e.record to row i.
 func (e *Encoder) event(b *change.Batch, i int, now int64) (adjusted int64, err error) {
 	row := &b.Rows[i]
-	if e.ownKey, err = e.appendKey(e.ownKey[:e.keyHead], b, i); err != nil {
+	if e.ownKey, _, err = e.appendRow(e.ownKey[:e.keyHead], e.key, b.Columns, i, true); err != nil {
 		return 0, err
 	}
+	e.ownKey = append(e.ownKey, e.closing...)
 	e.record = Record{Key: e.ownKey, Version: row.Version}
 	if other, header := otherHalf(b.Rows, i); header != "" {
-		if e.otherKey, err = e.appendKey(e.otherKey[:e.keyHead], b, other); err != nil {
+		if e.otherKey, _, err = e.appendRow(e.otherKey[:0], e.key, b.Columns, other, true); err != nil {
 			return 0, err
 		}
 		e.record.Header, e.record.HeaderValue = header, e.otherKey
@@ -161,11 +161,6 @@ func otherHalf(rows []change.Row, i int) (other int, header string) {
 		return i - 1, "__debezium.oldkey"
 	}
 	return 0, ""
-}
-
-func (e *Encoder) appendKey(dst []byte, b *change.Batch, i int) ([]byte, error) {
-	dst, _, err := e.appendRow(dst, e.key, b.Columns, i, true)
-	return append(dst, e.closing...), err
 }
 
 // appendRow writes an object. A key is never adjusted, since two rows could then share it.

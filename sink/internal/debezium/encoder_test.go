@@ -82,8 +82,10 @@ func TestWrappedKeyFollowsTheIndex(t *testing.T) {
 	table := people()
 	table.Key = []string{"name", "id"}
 	b := batchOf(table)
-	add(b, change.Row{Op: change.Insert}, int32(1), "é😀\x1f", change.Null)
+	add(b, change.Row{Op: change.Delete, Moved: true}, int32(1), "é😀\x1f", change.Null)
+	add(b, change.Row{Op: change.Insert, Moved: true}, int32(2), "", change.Null)
 	records, _, _ := encode(encoder(t, wrapped(pg), table), b)
+	equal(t, string(records[0].HeaderValue), `{"name":"","id":2}`)
 	equal(t, string(records[0].Key), `{"schema":{"type":"struct","fields":[{"type":"string","optional":false,"field":"name"},`+
 		`{"type":"int32","optional":false,"field":"id"}],"optional":false,"name":"p.s.t.Key"},"payload":{"name":"é\uD83D\uDE00\u001F","id":1}}`)
 }
