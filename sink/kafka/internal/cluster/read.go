@@ -37,7 +37,7 @@ func (r *Record) Header(name string) []byte {
 	return nil
 }
 
-// ErrStop, from the function given to Read, ends it with no error.
+// ErrStop ends a Read with no error, if its visitor returns it.
 var ErrStop = errors.New("stop reading")
 
 // Read visits a partition's records from one offset up to another, less any that expire meanwhile.

@@ -76,7 +76,8 @@ func appendField(out, field []byte) []byte {
 // Pack compresses the records, and returns the size that a broker compares with max.message.bytes.
 func (b *Batch) Pack(codec compress.Compression) (size int, err error) {
 	const start = prefix + Overhead
-	out := append(b.wire[:0], make([]byte, start)...)
+	out := slices.Grow(b.wire[:0], start)[:start]
+	clear(out)
 	switch codec {
 	case compress.None:
 	case compress.Snappy:

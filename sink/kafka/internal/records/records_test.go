@@ -29,7 +29,8 @@ func TestABatchFillsItsLimitAndNoMore(t *testing.T) {
 	for limit := 300; limit < 900; limit++ {
 		var b Batch
 		noise := make([]byte, 70)
-		for rand.Read(noise); b.Add([]byte("k"), noise, headers, limit); rand.Read(noise) {
+		for b.Add([]byte("k"), noise, headers, limit) {
+			rand.Read(noise)
 		}
 		size, err := b.Pack(compress.Snappy)
 		b.Add([]byte("k"), noise, headers, math.MaxInt)
@@ -43,7 +44,9 @@ func TestAReusedBatchAllocatesNothing(t *testing.T) {
 	var b Batch
 	key, value, headers := []byte("key"), bytes.Repeat([]byte("value"), 100), []Header{{Name: "name", Value: []byte("value")}}
 	allocations := testing.AllocsPerRun(20, func() {
-		for b.Reset(); b.Add(key, value, headers, 1<<19); {
+		b.Reset()
+		for range 1000 {
+			b.Add(key, value, headers, math.MaxInt)
 		}
 		if _, err := b.Pack(compress.Snappy); err != nil {
 			t.Fatal(err)
