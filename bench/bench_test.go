@@ -22,16 +22,19 @@ func newHarness(t *testing.T) *harness {
 			"postgres": postgresServer{testbed.OwnPostgres(t, "timezone=Asia/Tokyo").Server},
 			"mysql":    mysqlServer{testbed.OwnMySQL(t, "default_time_zone=+09:00").Server},
 		},
-		clickhouse: testbed.OwnClickHouse(t).Server,
-		progress:   t.Output(),
+		sinks:    map[string]sink{"clickhouse": clickhouseServer{testbed.OwnClickHouse(t).Server}},
+		progress: t.Output(),
 	}
 }
 
 func TestEveryScenarioEndsWithTheRightRows(t *testing.T) {
 	h := newHarness(t)
-	h.binary = testbed.Binary(t)
+	h.binary, h.sinks["kafka"] = testbed.Binary(t), kafkaServer{testbed.Kafka(t).Server}
 	for _, s := range scenarios {
-		t.Run(s.sourceName+" "+s.name, func(t *testing.T) {
+		t.Run(s.title(), func(t *testing.T) {
+			if s.sinkName == "kafka" {
+				s = s.withoutPeers() // Debezium is slow to install and to start
+			}
 			s.rows = 250
 			if _, err := h.measure(t.Context(), s, 1); err != nil {
 				t.Error(err)
@@ -48,14 +51,14 @@ func TestWrongDestinationFailsTheRun(t *testing.T) {
 		"UPDATE created_at = addMicroseconds(created_at, 1) WHERE id = 2",
 	} {
 		for _, s := range []scenario{
-			{sourceName: "postgres", workload: postgresOrders, rows: 3, contenders: []contender{postgresqlFunction, recvlogical}},
-			{sourceName: "mysql", workload: mysqlOrders, rows: 3, contenders: []contender{mysqlFunction, binlogSyncer}},
+			{sourceName: "postgres", sinkName: "clickhouse", workload: postgresOrders, rows: 3, contenders: []contender{postgresqlFunction, recvlogical}},
+			{sourceName: "mysql", sinkName: "clickhouse", workload: mysqlOrders, rows: 3, contenders: []contender{mysqlFunction, binlogSyncer}},
 		} {
 			careless := s.contenders[0]
 			careless.name = "careless"
 			careless.run = func(ctx context.Context, e *entry) (usage, error) {
 				used, err := s.contenders[0].run(ctx, e)
-				e.destination.Exec(t, "ALTER TABLE orders "+damage+" SETTINGS mutations_sync = 1")
+				e.clickhouse().Exec(t, "ALTER TABLE orders "+damage+" SETTINGS mutations_sync = 1")
 				return used, err
 			}
 			s.contenders = append(s.contenders, careless)
@@ -67,15 +70,36 @@ func TestWrongDestinationFailsTheRun(t *testing.T) {
 	left, pgErr := testbed.QueryPostgres(t.Context(), h.servers["postgres"].(postgresServer).URL, "SELECT datname FROM pg_database WHERE datname LIKE 'bench%'")
 	inMySQL, myErr := testbed.QueryMySQL(t.Context(), h.servers["mysql"].(mysqlServer).URL, "SHOW DATABASES LIKE 'bench%'")
 	left = append(left, inMySQL...)
-	left = append(left, h.clickhouse.Database("system").Query(t, "SHOW DATABASES LIKE 'bench%'")...)
+	left = append(left, h.sinks["clickhouse"].(clickhouseServer).Database("system").Query(t, "SHOW DATABASES LIKE 'bench%'")...)
 	if err := errors.Join(pgErr, myErr); err != nil || len(left) > 0 {
 		t.Errorf("databases left behind: %v, %v", left, err)
 	}
 }
 
+func TestEveryValueOfAnEventCounts(t *testing.T) {
+	const event = `{"before":null,"after":{"id":7,"customer_id":1,"status":"paid","amount":"0.50","gift":true,"token":"t",` +
+		`"note":"n","details":"{\"qty\": 2}","created_at":"2026-01-01T00:00:07.000021Z"},"op":"c"}`
+	sumOf := func(event string) (checksum, error) {
+		var sum eventSum
+		err := sum.add(postgresOrders, []byte(`{"id":7}`), []byte(event))
+		return sum.checksum(), err
+	}
+	want, err := sumOf(event)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for right, wrong := range map[string]string{
+		`"id":7`: `"id":8`, "paid": "placed", "0.50": "0.05", "true": "false", `"note":"n",`: "", "2}": "3}", "21Z": "22Z", event: "",
+	} {
+		if got, err := sumOf(strings.Replace(event, right, wrong, 1)); err == nil && got == want {
+			t.Errorf("%q in place of %q goes unnoticed", wrong, right)
+		}
+	}
+}
+
 func TestReportGivesMediansAndRanges(t *testing.T) {
 	run := func(ours, theirs time.Duration, rss int64) []sample {
-		return []sample{{ours * time.Second, usage{ours * time.Millisecond, rss << 20}}, {elapsed: theirs * time.Second}}
+		return []sample{{ours * time.Second, usage{cpu: ours * time.Millisecond, peakRSS: rss << 20}}, {elapsed: theirs * time.Second}}
 	}
 	r := result{scenarios[0], [][]sample{run(4, 4, 60), run(1, 5, 50), run(2, 8, 90)}}
 	r.rows = 4000
@@ -83,9 +107,9 @@ func TestReportGivesMediansAndRanges(t *testing.T) {
 	if err := report(&out, []result{r}); err != nil {
 		t.Fatal(err)
 	}
-	const want = `source    scenario  rows   by            rows/s               rowtide's ratio   CPU µs/row        peak RSS MiB
-postgres  load      4,000  rowtide       2,000 (1,000–4,000)  -                 0.50 (0.25–1.00)  60 (50–90)
-postgres  load      4,000  postgresql()  800 (500–1,000)      4.00 (1.00–5.00)  -                 -
+	const want = `source    sink        scenario  rows   by            rows/s               rowtide's ratio   CPU µs/row        peak RSS MiB
+postgres  clickhouse  load      4,000  rowtide       2,000 (1,000–4,000)  -                 0.50 (0.25–1.00)  60 (50–90)
+postgres  clickhouse  load      4,000  postgresql()  800 (500–1,000)      4.00 (1.00–5.00)  -                 -
 `
 	if diff := cmp.Diff(want, out.String()); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -43,14 +44,24 @@ type trial struct {
 // An entry is one contender's place in a trial.
 type entry struct {
 	*trial
-	destination *testbed.CHDatabase
+	destination destination
 	workspace   *testbed.Workspace
+	connect     *testbed.ConnectWorker // Debezium's, once started
+}
+
+func (e *entry) close(ctx context.Context) (err error) {
+	if e.connect != nil {
+		err = e.connect.Close()
+	}
+	return errors.Join(err, e.workspace.Close(), e.destination.Drop(ctx))
 }
 
 // usage is what a contender's own process took. It is zero for one that runs inside a server.
 type usage struct {
 	cpu     time.Duration
 	peakRSS int64 // bytes
+	// wall replaces the time of the whole turn, for a contender that times itself.
+	wall time.Duration
 }
 
 // command runs a program to its end, away from the user's rowtide.yaml and variables. An error leaves out the

@@ -11,10 +11,10 @@ import (
 // A table function has ClickHouse pull the rows itself, into a table like the one that rowtide makes.
 
 func createDestination(ctx context.Context, e *entry) error {
-	if _, err := e.destination.QueryContext(ctx, "CREATE DATABASE "+e.destination.Name); err != nil {
+	if _, err := e.clickhouse().QueryContext(ctx, "CREATE DATABASE "+e.clickhouse().Name); err != nil {
 		return err
 	}
-	_, err := e.destination.QueryContext(ctx, fmt.Sprintf(`
+	_, err := e.clickhouse().QueryContext(ctx, fmt.Sprintf(`
 		CREATE TABLE %s (%s,
 			_cdc_version UInt128 DEFAULT 1, _cdc_deleted UInt8, _cdc_op Enum8('r' = 114),
 			_cdc_modified_at Nullable(DateTime64(6, 'UTC')), _cdc_loaded_at DateTime64(6, 'UTC') DEFAULT now64(6),
@@ -29,7 +29,7 @@ func createDestination(ctx context.Context, e *entry) error {
 func (e *entry) insertFrom(ctx context.Context, function, addr, user, password string) (usage, error) {
 	addr, password = cmp.Or(e.addrs[e.sourceName], addr), quote(password)
 	names := e.workload.list(func(c column) string { return c.name })
-	_, err := e.destination.QueryContext(ctx, fmt.Sprintf(
+	_, err := e.clickhouse().QueryContext(ctx, fmt.Sprintf(
 		"INSERT INTO %[1]s (%[2]s) SETTINGS session_timezone = 'UTC' SELECT %[2]s FROM %s(%s, %s, %s, %s, %s)",
 		e.workload.table, names, function, quote(addr), quote(e.source.name), quote(e.workload.table), quote(user), password))
 	if err != nil {

@@ -14,8 +14,8 @@ import (
 
 // A harness runs scenarios, in databases of its own that it drops afterwards.
 type harness struct {
-	servers    map[string]server // by the name of the source
-	clickhouse *testbed.CHServer
+	servers map[string]server // by the name of the source
+	sinks   map[string]sink
 	// addrs is where ClickHouse finds a source, if not where we do.
 	addrs    map[string]string
 	binary   string
@@ -37,10 +37,10 @@ type result struct {
 func (h *harness) measure(ctx context.Context, s scenario, runs int) (result, error) {
 	r := result{scenario: s}
 	for run := range runs {
-		fmt.Fprintf(h.progress, "%s %s, run %d of %d: writing %d rows\n", s.sourceName, s.name, run+1, runs, s.rows)
+		fmt.Fprintf(h.progress, "%s, run %d of %d: writing %d rows\n", s.title(), run+1, runs, s.rows)
 		samples, err := h.runOnce(ctx, s, run)
 		if err != nil {
-			return r, fmt.Errorf("%s %s: %w", s.sourceName, s.name, err)
+			return r, fmt.Errorf("%s: %w", s.title(), err)
 		}
 		r.runs = append(r.runs, samples)
 	}
@@ -58,7 +58,7 @@ func (h *harness) runOnce(ctx context.Context, s scenario, run int) (samples []s
 		// Even after an interrupt: a forgotten slot would fill the server's disk.
 		ctx := context.WithoutCancel(ctx)
 		for _, e := range entries {
-			err = errors.Join(err, e.workspace.Close(), e.destination.Drop(ctx))
+			err = errors.Join(err, e.close(ctx))
 		}
 		err = errors.Join(err, source.drop(ctx))
 	}()
@@ -68,7 +68,7 @@ func (h *harness) runOnce(ctx context.Context, s scenario, run int) (samples []s
 		if err != nil {
 			return nil, err
 		}
-		entries = append(entries, &entry{shared, h.clickhouse.Database(testbed.UniqueName("bench")), ws})
+		entries = append(entries, &entry{trial: shared, destination: h.sinks[s.sinkName].destination(testbed.UniqueName("bench")), workspace: ws})
 	}
 	if err := shared.setUp(ctx, entries); err != nil {
 		return nil, err
@@ -112,7 +112,7 @@ func (t *trial) setUp(ctx context.Context, entries []*entry) (err error) {
 func (e *entry) takeTurn(ctx context.Context, c contender) (sample, error) {
 	start := time.Now()
 	used, err := c.run(ctx, e)
-	s := sample{time.Since(start), used}
+	s := sample{cmp.Or(used.wall, time.Since(start)), used}
 	if err == nil && !c.discards {
 		err = e.verify(ctx)
 	}
@@ -128,7 +128,7 @@ func (e *entry) takeTurn(ctx context.Context, c contender) (sample, error) {
 }
 
 func (e *entry) verify(ctx context.Context) error {
-	got, err := e.workload.clickhouseChecksum(ctx, e.destination)
+	got, err := e.destination.checksum(ctx, e.workload)
 	if err == nil && got != e.want {
 		err = fmt.Errorf("the destination differs: it has %s, and the source has %s", got, e.want)
 	}

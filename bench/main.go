@@ -19,10 +19,11 @@ import (
 )
 
 type options struct {
-	sources, scenarios []string
-	rows, runs         int
-	binary             string
-	addrs              map[string]string
+	sources, sinks, scenarios []string
+	peers                     bool
+	rows, runs                int
+	binary                    string
+	addrs                     map[string]string
 }
 
 func main() {
@@ -40,6 +41,7 @@ func parseFlags() options {
 	o := options{addrs: map[string]string{}}
 	for _, s := range scenarios {
 		o.sources, o.scenarios = addNew(o.sources, s.sourceName), addNew(o.scenarios, s.name)
+		o.sinks = addNew(o.sinks, s.sinkName)
 	}
 	for _, source := range o.sources {
 		flag.Func(source+"-addr", "`host:port` of that server as ClickHouse reaches it (default: as in its URL)", func(addr string) error {
@@ -48,11 +50,13 @@ func parseFlags() options {
 		})
 	}
 	narrowFlag("source", &o.sources)
+	narrowFlag("sink", &o.sinks)
 	narrowFlag("scenario", &o.scenarios)
+	flag.BoolVar(&o.peers, "peers", true, "measure the peers too")
 	flag.IntVar(&o.rows, "rows", 0, "rows in each scenario (default: its own size)")
 	flag.IntVar(&o.runs, "runs", 3, "runs of each scenario")
 	flag.StringVar(&o.binary, "rowtide", "", "`path` of the binary (default: build it)")
-	for _, name := range append([]string{"clickhouse"}, o.sources...) {
+	for _, name := range slices.Concat(o.sinks, o.sources) {
 		variable := "ROWTIDE_TEST_" + strings.ToUpper(name)
 		flag.Func(name, "`URL` of your own server (default $"+variable+", or else start one)", func(url string) error {
 			return os.Setenv(variable, url)
@@ -95,17 +99,13 @@ func run(ctx context.Context, o options) error {
 		return err
 	}
 	defer ws.Close()
-	h := &harness{servers: map[string]server{}, addrs: o.addrs, progress: os.Stderr}
+	h := &harness{servers: map[string]server{}, sinks: map[string]sink{}, addrs: o.addrs, progress: os.Stderr}
 	if h.binary, err = findOrBuild(ctx, o.binary, ws.Dir); err != nil {
 		return err
 	}
-	if h.clickhouse, err = testbed.OpenClickHouse(ctx); err != nil {
-		return err
-	}
-	defer h.clickhouse.Close()
 	var results []result
-	for _, source := range o.sources {
-		more, err := h.measureSource(ctx, source, o)
+	for _, sink := range o.sinks {
+		more, err := h.measureSink(ctx, sink, o)
 		if err != nil {
 			return err
 		}
@@ -114,22 +114,41 @@ func run(ctx context.Context, o options) error {
 	return report(os.Stdout, results)
 }
 
-// measureSource has the source's server running only meanwhile, so that it takes nothing from another.
-func (h *harness) measureSource(ctx context.Context, source string, o options) (results []result, err error) {
+// measureSink has the sink's server running only meanwhile, so that it takes nothing from another.
+func (h *harness) measureSink(ctx context.Context, sink string, o options) (results []result, err error) {
+	if h.sinks[sink], err = openSink[sink](ctx); err != nil {
+		return nil, err
+	}
+	defer h.sinks[sink].Close()
+	for _, source := range o.sources {
+		more, err := h.measureSource(ctx, source, sink, o)
+		if err != nil {
+			return nil, err
+		}
+		results = append(results, more...)
+	}
+	return results, nil
+}
+
+// measureSource does likewise with the source's server.
+func (h *harness) measureSource(ctx context.Context, source, sink string, o options) (results []result, err error) {
 	server, err := openServer[source](ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer server.Close()
 	h.servers[source] = server
-	if err := h.printSetting(ctx, server, o.runs); err != nil {
+	if err := printSetting(ctx, server, h.sinks[sink], o.runs); err != nil {
 		return nil, err
 	}
 	for _, s := range scenarios {
-		if s.sourceName != source || !slices.Contains(o.scenarios, s.name) {
+		if s.sourceName != source || s.sinkName != sink || !slices.Contains(o.scenarios, s.name) {
 			continue
 		}
 		s.rows = cmp.Or(o.rows, s.rows)
+		if !o.peers {
+			s = s.withoutPeers()
+		}
 		r, err := h.measure(ctx, s, o.runs)
 		if err != nil {
 			return nil, err
@@ -157,16 +176,16 @@ func findOrBuild(ctx context.Context, binary, dir string) (string, error) {
 }
 
 // printSetting prints what a figure must be quoted with.
-func (h *harness) printSetting(ctx context.Context, s server, runs int) error {
-	source, err := s.version(ctx)
+func printSetting(ctx context.Context, from server, to sink, runs int) error {
+	source, err := from.version(ctx)
 	if err != nil {
 		return err
 	}
-	clickhouse, err := h.clickhouse.Database("system").QueryContext(ctx, "SELECT version()")
+	sink, err := to.version(ctx)
 	if err != nil {
 		return err
 	}
-	fmt.Printf("%s, ClickHouse %s, %s/%s with %d cores; median (range) of %d\n",
-		source, clickhouse[0][0], runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runs)
+	fmt.Printf("%s, %s, %s/%s with %d cores; median (range) of %d\n",
+		source, sink, runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runs)
 	return nil
 }

@@ -14,13 +14,13 @@ import (
 var mysqlOrders = workload{"orders", []column{
 	{"id", bigint, "i"},
 	{"customer_id", integer, "i * 7919 % 100000"},
-	{"status", kind{"varchar(20)", "%s", "String", "%s"}, "elt(1 + i % 4, 'placed', 'paid', 'shipped', 'returned')"},
-	{"amount", kind{"decimal(12,2)", "cast(%s * 100 AS signed)", money.clickhouse, money.clickhouseText}, "i * 104729 % 1000000 / 100.0"},
-	{"gift", kind{"boolean", "%s", "Int8", "%s"}, "i % 7 = 0"},
-	{"token", kind{"char(36)", "%s", "String", "%s"}, "bin_to_uuid(unhex(left(sha2(i, 224), 32)))"},
+	{"status", kind{"varchar(20)", "%s", "String", "%s", asIs}, "elt(1 + i % 4, 'placed', 'paid', 'shipped', 'returned')"},
+	{"amount", kind{"decimal(12,2)", "cast(%s * 100 AS signed)", money.clickhouse, money.clickhouseText, cents}, "i * 104729 % 1000000 / 100.0"},
+	{"gift", kind{"boolean", "%s", "Int8", "%s", bit}, "i % 7 = 0"},
+	{"token", kind{"char(36)", "%s", "String", "%s", asIs}, "bin_to_uuid(unhex(left(sha2(i, 224), 32)))"},
 	{"note", text, "sha2(i, 256)"},
-	{"details", kind{"json", "%s", "String", "%s"}, "json_object('sku', i % 5000, 'qty', 1 + i % 9)"},
-	{"created_at", kind{"datetime(6)", "timestampdiff(MICROSECOND, '1970-01-01', %s)", timestamp.clickhouse, timestamp.clickhouseText},
+	{"details", kind{"json", "%s", "String", "%s", spacedJSON}, "json_object('sku', i % 5000, 'qty', 1 + i % 9)"},
+	{"created_at", kind{"datetime(6)", "timestampdiff(MICROSECOND, '1970-01-01', %s)", timestamp.clickhouse, timestamp.clickhouseText, asIs},
 		"timestamp '2026-01-01 00:00:00' + INTERVAL i * 1000003 MICROSECOND"},
 }}
 

@@ -13,11 +13,11 @@ import (
 )
 
 var (
-	money     = kind{"numeric(12,2)", "(%s * 100)::bigint", "Decimal(12,2)", "toInt64(%s * 100)"}
-	boolean   = kind{"boolean", "%s::integer", "Bool", "toUInt8(%s)"}
-	uuid      = kind{"uuid", "%s", "UUID", "%s"}
-	jsonb     = kind{"jsonb", "%s", "String", "%s"}
-	timestamp = kind{"timestamptz", "(extract(epoch FROM %s) * 1000000)::bigint", "DateTime64(6,'UTC')", "toUnixTimestamp64Micro(%s)"}
+	money     = kind{"numeric(12,2)", "(%s * 100)::bigint", "Decimal(12,2)", "toInt64(%s * 100)", cents}
+	boolean   = kind{"boolean", "%s::integer", "Bool", "toUInt8(%s)", bit}
+	uuid      = kind{"uuid", "%s", "UUID", "%s", asIs}
+	jsonb     = kind{"jsonb", "%s", "String", "%s", asIs}
+	timestamp = kind{"timestamptz", "(extract(epoch FROM %s) * 1000000)::bigint", "DateTime64(6,'UTC')", "toUnixTimestamp64Micro(%s)", microseconds}
 )
 
 // postgresOrders has about 180 bytes a row, as text.

@@ -12,7 +12,7 @@ import (
 // report prints a table of medians and ranges. A ratio is taken within each run, where noise is most alike.
 func report(w io.Writer, results []result) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "source\tscenario\trows\tby\trows/s\trowtide's ratio\tCPU µs/row\tpeak RSS MiB")
+	fmt.Fprintln(table, "source\tsink\tscenario\trows\tby\trows/s\trowtide's ratio\tCPU µs/row\tpeak RSS MiB")
 	for _, r := range results {
 		for i, c := range r.contenders {
 			var rate, ratio, cpu, rss []float64
@@ -27,7 +27,7 @@ func report(w io.Writer, results []result) error {
 					rss = append(rss, float64(s.peakRSS)/(1<<20))
 				}
 			}
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", r.sourceName, r.name, humanize.Comma(int64(r.rows)), c.name,
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", r.sourceName, r.sinkName, r.name, humanize.Comma(int64(r.rows)), c.name,
 				spread(rate, whole), spread(ratio, hundredths), spread(cpu, hundredths), spread(rss, whole))
 		}
 	}

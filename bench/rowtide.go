@@ -26,5 +26,5 @@ func rowtideDrop(ctx context.Context, e *entry) error {
 }
 
 func (e *entry) rowtide(ctx context.Context, args ...string) (usage, error) {
-	return e.command(ctx, e.binary, append(args, "--source", e.source.url, "--sink", e.destination.URL, "--state", e.workspace.Dir+"/state")...)
+	return e.command(ctx, e.binary, append(args, "--source", e.source.url, "--sink", e.destination.url(), "--state", e.workspace.Dir+"/state")...)
 }

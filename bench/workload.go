@@ -15,13 +15,17 @@ type column struct {
 }
 
 // A kind is a type in the source and in ClickHouse, with a format there that gives the same text on both.
-type kind struct{ source, sourceText, clickhouse, clickhouseText string }
+type kind struct {
+	source, sourceText, clickhouse, clickhouseText string
+	// eventText gives that text from the value in an event.
+	eventText func(string) string
+}
 
 // The kinds that every source has.
 var (
-	bigint  = kind{"bigint", "%s", "Int64", "%s"}
-	integer = kind{"integer", "%s", "Int32", "%s"}
-	text    = kind{"text", "%s", "String", "%s"}
+	bigint  = kind{"bigint", "%s", "Int64", "%s", asIs}
+	integer = kind{"integer", "%s", "Int32", "%s", asIs}
+	text    = kind{"text", "%s", "String", "%s", asIs}
 )
 
 // list joins what format makes of each column.
