@@ -4,6 +4,7 @@ PKGS      ?= ./...
 TESTFLAGS ?=
 ARGS      ?=
 SOURCE    ?= postgres
+SINK      ?= clickhouse
 
 GOLANGCI_LINT_VERSION := 2.12.2
 SHELLCHECK_VERSION    := 0.11.0
@@ -32,6 +33,7 @@ test-matrix: export ROWTIDE_TEST_MYSQL :=
 test-matrix:
 	ROWTIDE_TEST_POSTGRES_VERSION=14 ROWTIDE_TEST_MYSQL_VERSION=8.0 $(GO_TEST) ./source/... ./integration/...
 	ROWTIDE_TEST_MYSQL_VERSION=8.4 $(GO_TEST) ./source ./source/mysql/... ./integration/...
+	$(GO_TEST) -tags debezium -run Debezium ./integration
 
 lint: $(LINTERS)/.complete
 	go vet $(PKGS)
@@ -41,7 +43,7 @@ lint: $(LINTERS)/.complete
 # Not `go run`, which does not pass SIGTERM on to its program.
 demo: build
 	go build -o bin/demo ./internal/demo
-	@exec bin/demo -rowtide bin/rowtide -source $(SOURCE) $(ARGS)
+	@exec bin/demo -rowtide bin/rowtide -source $(SOURCE) -sink $(SINK) $(ARGS)
 
 bench: build
 	go build -o bin/bench ./bench

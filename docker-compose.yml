@@ -5,6 +5,7 @@
 #   export ROWTIDE_TEST_MYSQL=mysql://root:rowtide@127.0.0.1:3306
 #   export ROWTIDE_TEST_MARIADB=mariadb://root:rowtide@127.0.0.1:3307
 #   export ROWTIDE_TEST_CLICKHOUSE=clickhouse://rowtide:rowtide@127.0.0.1:9000
+#   export ROWTIDE_TEST_KAFKA=kafka://127.0.0.1:9092
 #
 # The passwords are no secret, so the ports are open to this machine only.
 name: rowtide
@@ -84,3 +85,27 @@ services:
       test: [CMD, clickhouse-client, --host=clickhouse, --user=rowtide, --password=rowtide, --query=SELECT 1]
       interval: 1s
       retries: 60
+
+  kafka:
+    image: apache/kafka:4.4.0
+    environment:
+      KAFKA_NODE_ID: "1"
+      KAFKA_PROCESS_ROLES: broker,controller
+      # A client is sent on to the address of the listener it came by: this machine's, or kafka:19092 from a container.
+      KAFKA_LISTENERS: HOST://:9092,CONTAINERS://:19092,CONTROLLER://127.0.0.1:9093
+      KAFKA_ADVERTISED_LISTENERS: HOST://127.0.0.1:9092,CONTAINERS://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,CONTAINERS:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: CONTAINERS
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@127.0.0.1:9093
+      KAFKA_NUM_PARTITIONS: "3"
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: "1"
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: "1"
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: "1"
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: "0"
+    ports:
+      - 127.0.0.1:9092:9092
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server=127.0.0.1:9092, --list]
+      interval: 5s
+      retries: 24

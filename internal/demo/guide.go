@@ -11,7 +11,7 @@ A shop in %s takes, ships and cancels orders, and this copies it into %s:
 
   %s
 
-In another terminal, ask both sides the same question:
+In another terminal, %s:
 
   %s
 
@@ -42,6 +42,7 @@ func (d demo) guide(flags []string, shop *shop, replica *replica) string {
 	return fmt.Sprintf(guideText,
 		d.source.title, d.sink.title,
 		rowtide("run"),
+		d.sink.invitation,
 		shell(shop.ask(ordersByStatus)...),
 		shell(replica.orders...),
 		shell(shop.ask("UPDATE products SET price = price + 1 WHERE id = 1")...),

@@ -25,16 +25,10 @@ type demo struct {
 }
 
 func main() {
-	d := demo{source: sources["postgres"], sink: clickhouse}
+	var d demo
 	flag.StringVar(&d.binary, "rowtide", "bin/rowtide", "`path` of the binary")
-	names := strings.Join(slices.Sorted(maps.Keys(sources)), ", ")
-	flag.Func("source", "the shop's `database`, among "+names+" (default postgres)", func(name string) error {
-		var known bool
-		if d.source, known = sources[name]; !known {
-			return errors.New("the sources are " + names)
-		}
-		return nil
-	})
+	choiceFlag("source", "postgres", sources, &d.source)
+	choiceFlag("sink", "clickhouse", sinks, &d.sink)
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := d.run(ctx)
@@ -45,6 +39,19 @@ func main() {
 		os.Exit(1)
 	}
 	fmt.Println("\nThe demo has stopped, and its data is removed.")
+}
+
+// choiceFlag defines a flag that names one of the choices.
+func choiceFlag[T any](name, byDefault string, choices map[string]T, chosen *T) {
+	*chosen = choices[byDefault]
+	names := strings.Join(slices.Sorted(maps.Keys(choices)), ", ")
+	flag.Func(name, "`name`, among "+names+" (default "+byDefault+")", func(choice string) error {
+		var known bool
+		if *chosen, known = choices[choice]; !known {
+			return fmt.Errorf("the %ss are %s", name, names)
+		}
+		return nil
+	})
 }
 
 // run returns why the demo ended. Its deferred calls stop rowtide before the servers.
@@ -58,7 +65,7 @@ func (d demo) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, shop.close()) }()
-	replica, err := d.sink.start(ctx)
+	replica, err := d.sink.start(ctx, d.source.schema)
 	if err != nil {
 		return err
 	}

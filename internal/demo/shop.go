@@ -13,6 +13,8 @@ import (
 // A source is a kind of database that the shop can live in.
 type source struct {
 	title string
+	// schema holds the shop's tables.
+	schema string
 	// start starts a server with an empty database.
 	start func(context.Context) (*shop, error)
 	query func(ctx context.Context, url, sql string) ([][]string, error)
@@ -36,9 +38,9 @@ var (
 )
 
 var sources = map[string]source{
-	"postgres": {"PostgreSQL", startPostgres, testbed.QueryPostgres, postgresSQL, "SELECT trade()"},
-	"mysql":    {"MySQL", startMySQL(testbed.StartMySQL, "mysql"), testbed.QueryMySQL, mysqlSQL, "CALL trade()"},
-	"mariadb":  {"MariaDB", startMySQL(testbed.StartMariaDB, "mariadb"), testbed.QueryMySQL, mysqlSQL, "CALL trade()"},
+	"postgres": {"PostgreSQL", "public", startPostgres, testbed.QueryPostgres, postgresSQL, "SELECT trade()"},
+	"mysql":    {"MySQL", databaseName, startMySQL(testbed.StartMySQL, "mysql"), testbed.QueryMySQL, mysqlSQL, "CALL trade()"},
+	"mariadb":  {"MariaDB", databaseName, startMySQL(testbed.StartMariaDB, "mariadb"), testbed.QueryMySQL, mysqlSQL, "CALL trade()"},
 }
 
 const databaseName = "shop"

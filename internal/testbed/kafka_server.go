@@ -19,7 +19,10 @@ import (
 )
 
 // The login of the SASL listeners, by PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.
-const KafkaUser, KafkaPassword = "rowtide", "kafka-secret"
+const (
+	KafkaUser     = "rowtide"
+	KafkaPassword = "kafka-secret"
+)
 
 // A KafkaServer is a Kafka broker. One that this process did not start has only Addr.
 type KafkaServer struct {
