@@ -24,7 +24,7 @@ func (o Options) mysqlCodec(_ change.Column, d declaration) (_ codec, ok bool) {
 	case "set":
 		return codec{enumOf("EnumSet", members(d.arguments)), writeText, `""`}, true
 	case "bit":
-		length := d.number(0, 1)
+		length := d.number(1)
 		if length == 1 {
 			return boolCodec, true
 		}
@@ -32,7 +32,7 @@ func (o Options) mysqlCodec(_ change.Column, d declaration) (_ codec, ok bool) {
 	case "point":
 		return geometry(pointSchema(), true, zeroPoint), true
 	case "geometry", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon", "geometrycollection", "geomcollection":
-		s := structOf("io.debezium.data.geometry.Geometry", plainFields("wkb:bytes srid:int32?"), extensionsField)
+		s := structOf(geometryName, plainFields("wkb:bytes srid:int32?"), extensionsField)
 		s.version, s.doc = 2, "Geometry"
 		return geometry(s, false, `{"wkb":"","srid":null,"extensions":null}`), true
 	case "vector":
@@ -66,6 +66,8 @@ func writeVector(dst, v []byte) ([]byte, fit) {
 }
 
 const (
+	// geometryName is a type that Debezium makes optional whatever the column says.
+	geometryName    = "io.debezium.data.geometry.Geometry"
 	zeroPoint       = `{"x":0.0,"y":0.0,"wkb":"AQEAAAAAAAAAAAAAAAAAAAAAAAAA","srid":null}`
 	extensionsField = `{"type":"map","keys":{"type":"string","optional":false},"values":{"type":"string","optional":false},` +
 		`"optional":true,"field":"extensions"}`

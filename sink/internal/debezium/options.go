@@ -53,7 +53,7 @@ func (o Options) TopicOf(t sink.Table) string {
 		Replace(cmp.Or(o.Topic, defaultTopic))
 	var topic []byte
 	for _, c := range utf16.Encode([]rune(name)) { // Java's characters
-		if !('a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '.' || c == '-') {
+		if legal := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '.' || c == '-'; !legal {
 			c = '_'
 		}
 		topic = append(topic, byte(c))

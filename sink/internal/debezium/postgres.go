@@ -24,14 +24,14 @@ func (o Options) postgresCodec(c change.Column, d declaration) (_ codec, ok bool
 	case "money":
 		return o.money(), true
 	case "time without time zone":
-		if d.number(0, 6) <= 3 {
+		if d.number(6) <= 3 {
 			return clock(logical("int32", "io.debezium.time.Time"), 1000), true
 		}
 		return microTime(), true
 	case "time with time zone":
 		return codec{logical("string", "io.debezium.time.ZonedTime"), writeZonedTime, `"00:00:00Z"`}, true
 	case "bit", "bit varying":
-		length := d.number(0, math.MaxInt32)
+		length := d.number(math.MaxInt32)
 		if length == 1 && d.base == "bit" {
 			return codec{boolCodec.schema, func(dst, v []byte) ([]byte, fit) { return strconv.AppendBool(dst, v[0] == '1'), exact }, "false"}, true
 		}

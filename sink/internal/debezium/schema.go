@@ -61,7 +61,7 @@ func plainFields(list string) string {
 
 func fieldsOf(columns []column) (fields []string) {
 	for _, c := range columns {
-		fields = append(fields, c.schema.field(c.Name, c.Nullable))
+		fields = append(fields, c.schema.field(c.Name, c.Nullable || c.schema.name == geometryName))
 	}
 	return fields
 }

@@ -19,9 +19,9 @@ const (
 
 // calendar is the codec of a date or a timestamp. The extremes are PostgreSQL's infinities, or MySQL's zero date.
 func (o Options) calendar(c change.Column, d declaration) codec {
-	digits := d.number(0, 0)
+	digits := d.number(0)
 	if o.Connector == postgres {
-		digits = d.number(0, 6)
+		digits = d.number(6)
 	}
 	s, unit := logical("int64", "io.debezium.time.MicroTimestamp"), int64(1)
 	least, greatest := int64(change.MinTimestamp), int64(change.MaxTimestamp)

@@ -84,12 +84,10 @@ func parseDeclaration(c change.Column) declaration {
 	return declaration{strings.Replace(text, arguments, "", 1), strings.TrimSuffix(strings.TrimPrefix(arguments, "("), ")")}
 }
 
-// number returns the nth argument, or otherwise if there is none.
-func (d declaration) number(nth, otherwise int) int {
-	if list := strings.Split(d.arguments, ","); nth < len(list) {
-		if n, err := strconv.Atoi(list[nth]); err == nil {
-			return n
-		}
+// number returns the type's length or precision, or otherwise if it has none.
+func (d declaration) number(otherwise int) int {
+	if n, err := strconv.Atoi(d.arguments); err == nil {
+		return n
 	}
 	return otherwise
 }
