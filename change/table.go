@@ -89,6 +89,9 @@ type Column struct {
 	Nullable bool `json:"nullable,omitempty"`
 	// Declared is the type in the source's own words, such as "numeric(12,2)".
 	Declared string `json:"declared"`
+	// Default is the expression that fills a key column of PostgreSQL, if any. A sink that has no use for it clears it,
+	// so that a new default is no new shape.
+	Default string `json:"default,omitempty"`
 	// Places marks a column outside the key that also decides where a sink keeps the row. As with the key, deletes
 	// must carry it and a change to it is a delete and an insert.
 	Places bool `json:"places,omitempty"`

@@ -61,7 +61,7 @@ func (s *Sink) Shape(t sink.Table) (*change.Table, error) {
 	shaped.Columns, shaped.Key = slices.Clone(t.Columns), slices.Clone(t.Key)
 	for i := range shaped.Columns {
 		c := &shaped.Columns[i]
-		c.Type = l.columns[i].format.Type
+		c.Type, c.Default = l.columns[i].format.Type, ""
 		c.Places = slices.Contains(l.placing, c.Name) && !slices.Contains(t.Key, c.Name)
 	}
 	return &shaped, nil

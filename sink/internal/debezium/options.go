@@ -68,6 +68,11 @@ func (o Options) Shape(t sink.Table) (*change.Table, error) {
 	}
 	shaped := *t.Table
 	shaped.Columns, shaped.KeepOld = slices.Clone(t.Columns), true
+	for i := range shaped.Columns {
+		if !o.Schemas {
+			shaped.Columns[i].Default = ""
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(t.Types)) {
 		i := t.Index(name)
 		if i < 0 {

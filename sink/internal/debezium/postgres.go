@@ -3,6 +3,7 @@ package debezium
 import (
 	"bytes"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -47,6 +48,28 @@ func (o Options) postgresCodec(c change.Column, d declaration) (_ codec, ok bool
 	}
 	isInterval := strings.HasPrefix(d.base+" ", "interval ") && !strings.HasSuffix(d.base, "[]")
 	return codec{logical("int64", "io.debezium.time.MicroDuration"), writeInterval, "0"}, isInterval
+}
+
+var (
+	computed = regexp.MustCompile(`^\(?[\w.]+\(|^CURRENT_(DATE|TIMESTAMP)`)
+	constant = regexp.MustCompile(`(?s)^(?:(\d+)|'((?:[^']|'')*)'::[\w ]+)$`)
+)
+
+// presetOf returns the default that Debezium puts in a key's schema. For a function, that is the type's zero.
+func presetOf(c change.Column, chosen codec) string {
+	m := constant.FindStringSubmatch(c.Default)
+	switch kind := c.Type.Kind; {
+	case c.Type.Array:
+	case computed.MatchString(c.Default) && (c.Type.Width() > 0 || chosen.schema == textCodec.schema):
+		zero, _ := chosen.write(nil, make([]byte, c.Type.Width()))
+		return string(zero)
+	case m == nil:
+	case kind == change.Int16 || kind == change.Int32 || kind == change.Int64:
+		return m[1] + m[2]
+	case kind == change.UUID || chosen.schema == textCodec.schema:
+		return quote(m[1] + strings.ReplaceAll(m[2], "''", "'"))
+	}
+	return ""
 }
 
 // bitString writes the bits as a little-endian number with no spare bytes, so a varying one loses its leading zeros.

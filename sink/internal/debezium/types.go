@@ -112,6 +112,7 @@ func (o Options) codecOf(c change.Column, verbatim bool) codec {
 	if c.Type.Array {
 		chosen.schema, chosen.zero = arrayOf(chosen.schema, true), "[]"
 	}
+	chosen.schema.preset = presetOf(c, chosen)
 	return chosen
 }
 

@@ -56,6 +56,7 @@ type attribute struct {
 	NotNull    bool
 	Dimensions int
 	Declared   string
+	Default    string
 }
 
 const (
@@ -73,6 +74,8 @@ const (
 //
 // A relation is born a partition if a column's row says "inherited" and dates from the very command that wrote the
 // row of ctid: ATTACH PARTITION rewrites the former and never the latter.
+//
+// A default is printed without its relation, which pg_get_expr would lock.
 //
 // Published names the catalog rows that make the publication carry all of a table. It changes whenever one of them
 // does, even if the edit has been undone.
@@ -107,6 +110,7 @@ SELECT json_build_object(
 			'number', a.attnum, 'name', a.attname, 'type', a.atttypid::int8, 'modifier', a.atttypmod,
 			'generated', a.attgenerated <> '', 'collation', a.attcollation::int8, 'written', a.xmin::text,
 			'dimensions', a.attndims, 'declared', format_type(a.atttypid, a.atttypmod),
+			'default', (SELECT pg_get_expr(adbin, 0) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum AND a.attgenerated = ''),
 			'notnull', a.attnotnull AND NOT EXISTS (SELECT FROM pg_constraint
 				WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND conkey[1] = a.attnum)
 		) ORDER BY a.attnum)

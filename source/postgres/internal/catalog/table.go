@@ -101,7 +101,11 @@ func (t *Table) Found() source.Found {
 			continue
 		}
 		_, proposed := t.types.column(a)
-		f.Table.Columns = append(f.Table.Columns, change.Column{Name: a.Name, Type: proposed, Nullable: !a.NotNull, Declared: a.Declared})
+		c := change.Column{Name: a.Name, Type: proposed, Nullable: !a.NotNull, Declared: a.Declared}
+		if slices.Contains(key.Columns, a.Name) {
+			c.Default = a.Default
+		}
+		f.Table.Columns = append(f.Table.Columns, c)
 	}
 	for _, r := range t.leaves() {
 		f.Rows += r.Rows
