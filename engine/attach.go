@@ -64,13 +64,10 @@ func (p *pipeline) attachAll(ctx context.Context, tickets []rules.Task) (map[str
 
 	results := map[string]attaching{}
 	for _, ticket := range tickets {
-		var (
-			name     = ticket.Object
-			result   attaching
-			reshaped = drifts[name].Verdict == source.Reshaped
-		)
+		var result attaching
+		name := ticket.Object
 		switch t, fit := tables[name]; {
-		case reshaped && !st.Find(name).Load.Asked:
+		case drifts[name].Verdict == source.Reshaped:
 			result.err = change.TableErrorf("%w: %s", change.ErrTableChanged, drifts[name].Reason)
 		case !fit || obstacles[name] != "":
 			result.err = &change.Error{Local: true, Err: errors.New(cmp.Or(obstacles[name], "it is no longer in the source"))}
@@ -82,7 +79,6 @@ func (p *pipeline) attachAll(ctx context.Context, tickets []rules.Task) (map[str
 		if _, local := change.Classify(result.err); result.err != nil && !local {
 			return nil, result.err
 		}
-		result.Reshaped = reshaped
 		results[name] = result
 	}
 	return results, nil

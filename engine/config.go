@@ -36,6 +36,11 @@ type Config struct {
 	RetryInterval time.Duration
 	// ManualReload makes a table that needs a reload wait for a resync.
 	ManualReload bool
+	// StopOnSchemaChange makes a table whose columns, key or name change wait for a resync.
+	StopOnSchemaChange bool
+	// VerifySchedule, unless nil, says when every table is verified, and VerifyRepair whether it is then repaired.
+	VerifySchedule Schedule
+	VerifyRepair   bool
 	// MaxRetainedLog is how many bytes of log the source may keep before the pipeline gives it up, unless it is 0.
 	MaxRetainedLog int64
 

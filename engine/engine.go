@@ -18,12 +18,28 @@ import (
 var ErrIncomplete = rules.ErrIncomplete
 
 // Run replicates until ctx ends, which is no error, or until a fault that only the user can mend.
-func Run(ctx context.Context, cfg Config) error { return execute(ctx, cfg, false, 0) }
+func Run(ctx context.Context, cfg Config) error { return execute(ctx, cfg, false) }
 
-// Sync does one run: pending loads, then the log up to now. It returns nil only if every object is then up to date.
-// Unless it is 0, maxDuration ends the run early, as deferred.
+// Sync does one run: pending loads, then the log up to now, then any verification that is due. It returns nil only if
+// every object is then up to date. Unless it is 0, maxDuration ends the run early, as deferred.
 func Sync(ctx context.Context, cfg Config, maxDuration time.Duration) error {
-	return execute(ctx, cfg, true, maxDuration)
+	if maxDuration > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, maxDuration, errOutOfTime)
+		defer cancel()
+	}
+	if err := execute(ctx, cfg, true); err != nil {
+		return err
+	}
+	v, err := openVerifier(context.WithoutCancel(ctx), cfg)
+	if err != nil {
+		return err
+	}
+	defer v.db.Close()
+	if err := v.runAsked(ctx); ctx.Err() == nil {
+		return err
+	}
+	return nil // a verification that is cut short stays due
 }
 
 // Drop removes what the pipeline made in the source, and then its state. It leaves the sink alone, so cfg needs

@@ -63,9 +63,9 @@ func (p *pipeline) follow(ctx context.Context, t rules.Task) {
 	})
 	if err == nil {
 		// A job must not call a table complete that changed without row events before the goal.
-		err = p.retry(ctx, t, func() error { return p.inspect(ctx) })
+		err = p.retry(ctx, t, func() error { return p.inspect(ctx, false) })
 	}
-	if err == nil && p.Schedule != nil {
+	if err == nil {
 		// The watch tidies only while the log is read, which on a schedule is seldom.
 		err = p.retry(ctx, t, func() error { return p.tidy(ctx) })
 	}

@@ -15,12 +15,13 @@ type journal struct {
 	lastJob   int64
 	lastError string
 	warnings  []string
+	notes     map[*state.JobObject]int
 }
 
 // write is called before each save, the only time at which finished jobs are in the state.
 func (l *journal) write(st *state.State) {
 	for _, j := range st.Jobs {
-		switch {
+		switch l.noted(j); {
 		case j.ID == 0:
 		case !j.Open():
 			l.ended(j)
@@ -51,6 +52,35 @@ func (l *journal) ended(j *state.Job) {
 		level = slog.LevelError
 	}
 	l.logger.Log(context.Background(), level, "job "+string(j.Status), details...)
+}
+
+func (l *journal) taken(r state.Request) {
+	if r.Action != state.Verified {
+		l.logger.Info("request taken", "action", r.Action)
+		return
+	}
+	switch found, table := r.Found, r.Objects[0]; {
+	case found.Error != "":
+		l.logger.Warn("cannot verify", "table", table, "error", found.Error)
+	case found.Differences() > 0:
+		l.logger.Warn("the sink differs from the source", "table", table,
+			"missing", found.Missing, "extra", found.Extra, "different", found.Different, "repair", r.Repair)
+	default:
+		l.logger.Info("found equal", "table", table, "rows", found.Rows)
+	}
+}
+
+// noted logs the notes that a job has gained.
+func (l *journal) noted(j *state.Job) {
+	for _, e := range j.Objects {
+		for _, note := range e.Notes[l.notes[e]:] {
+			l.logger.Info(note, "table", e.Name, "job", j.ID)
+			l.notes[e]++
+		}
+		if !j.Open() {
+			delete(l.notes, e)
+		}
+	}
 }
 
 // warn logs the findings that it has not logged yet.

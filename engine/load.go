@@ -32,6 +32,8 @@ type loader struct {
 	version lsn.Version
 	batches sync.Pool
 	windows windows
+	// only is as in state.Load.
+	only []uint64
 
 	faults            sync.Mutex
 	readErr, writeErr error
@@ -59,6 +61,7 @@ func (p *pipeline) load(ctx context.Context, t rules.Task) {
 		return
 	}
 	l.batches.New = func() any { return change.NewBatch(o.Table, new(change.Room)) }
+	l.only = o.Load.Only
 	l.windows = windows{pipeline: p, ticket: t, gate: l.to.gate}
 
 	ranges := o.Load.Ranges
@@ -81,8 +84,14 @@ func (p *pipeline) load(ctx context.Context, t rules.Task) {
 
 	var line lsn.Version
 	err := cmp.Or(l.writeErr, l.readErr)
-	if err == nil && p.kind != sink.Stream {
-		line, err = l.sweepBelowFloor(ctx)
+	switch {
+	case err != nil || p.kind == sink.Stream:
+	case l.only != nil:
+		err = l.removeExtras(ctx)
+	default:
+		if line, err = l.sweepBelowFloor(ctx); err == nil {
+			err = l.swap(ctx)
+		}
 	}
 	p.report(ctx, err, func(c *rules.Core) {
 		switch {
@@ -104,8 +113,24 @@ func (l *loader) sweepBelowFloor(ctx context.Context) (line lsn.Version, err err
 	return line, err
 }
 
+func (l *loader) swap(ctx context.Context) error {
+	s, ok := l.Sink.(sink.Reshaper)
+	if !ok {
+		return nil
+	}
+	return l.retry(ctx, l.ticket, func() error {
+		l.to.gate.Lock()
+		defer l.to.gate.Unlock()
+		return s.Swap(ctx, l.to.Table)
+	})
+}
+
 func (l *loader) split(ctx context.Context, o state.Object) (ranges []source.Range, err error) {
-	if first := o.Loads == 1 && o.Load.Floor.Epoch == 1 && !o.Whole; l.kind == sink.Stream && !first {
+	var first bool
+	l.consult(func(c *rules.Core) {
+		first = o.Loads == 1 && o.Load.Floor.Epoch == 1 && c.CompleteThrough.IsZero() && !o.Whole
+	})
+	if l.kind == sink.Stream && !first {
 		if _, err := l.sweepBelowFloor(ctx); err != nil {
 			return nil, err
 		}
@@ -153,8 +178,11 @@ func (l *loader) chunk(ctx context.Context, r source.Range) (rest source.Range, 
 		b.Rows[i].Version = l.version
 	}
 	var counts state.Counts
-	err = l.retry(ctx, l.ticket, func() (err error) {
-		counts, err = l.write(ctx, l.to, b, w)
+	err = l.retry(ctx, l.ticket, func() error {
+		wanted, err := l.narrow(ctx, b)
+		if err == nil {
+			counts, err = l.write(ctx, l.to, wanted, w)
+		}
 		return err
 	})
 	if errors.Is(err, errBurst) {

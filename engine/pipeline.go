@@ -36,9 +36,11 @@ type pipeline struct {
 	unsaved error // once set, the core is ahead of the store for good, and nothing may act on it
 	gates   map[string]*gate
 	journal journal
+	// catalog is the source's tables as the objects were last matched to them.
+	catalog string
 }
 
-func execute(ctx context.Context, cfg Config, once bool, maxDuration time.Duration) error {
+func execute(ctx context.Context, cfg Config, once bool) error {
 	traits := cfg.Sink.Traits()
 	cfg.FlushInterval = cmp.Or(cfg.FlushInterval, traits.FlushInterval)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
@@ -65,6 +67,10 @@ func execute(ctx context.Context, cfg Config, once bool, maxDuration time.Durati
 	set := rules.Settings{
 		Once: once, Quota: rules.Quota(cfg.Quota), Retries: cfg.Retries, RetryInterval: cfg.RetryInterval,
 		ManualReload: cfg.ManualReload, MaxRetainedLog: cfg.MaxRetainedLog, Ordered: traits.Kind != sink.Versioned,
+		StopOnChange: cfg.StopOnSchemaChange, Repair: cfg.VerifyRepair,
+	}
+	if cfg.VerifySchedule != nil {
+		set.NextVerify = cfg.VerifySchedule.Next
 	}
 	st.Source, st.Sink, st.Schedule = cfg.SourceLabel, cfg.SinkLabel, "continuous"
 	if once {
@@ -72,16 +78,11 @@ func execute(ctx context.Context, cfg Config, once bool, maxDuration time.Durati
 	} else if cfg.Schedule != nil {
 		st.Schedule, set.Next = cfg.Schedule.String(), cfg.Schedule.Next
 	}
-	if maxDuration > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, maxDuration, errOutOfTime)
-		defer cancel()
-	}
 	p := &pipeline{
 		Config: cfg, kind: traits.Kind, db: db, claim: claim, stopping: ctx,
 		chunks: semaphore.NewWeighted(rules.Parallel), throttle: newThrottle(cfg.RowsPerSecond),
 		poke: make(chan struct{}, 1), gates: map[string]*gate{},
-		journal: journal{logger: cfg.Logger, lastJob: st.LastJob, lastError: st.LastError},
+		journal: journal{logger: cfg.Logger, lastJob: st.LastJob, lastError: st.LastError, notes: map[*state.JobObject]int{}},
 		core:    rules.New(st, set, time.Now().UTC()),
 	}
 	err = p.supervise(lasting)

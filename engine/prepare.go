@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/engine/internal/rules"
@@ -42,29 +44,20 @@ func (p *pipeline) prepareOnce(ctx context.Context, ticket rules.Task) error {
 	}); err != nil {
 		return err
 	}
-	var (
-		wanted   []rules.Wanted
-		findings []string
-		start    bool
-	)
 	chosen := map[string]bool{}
 	for _, c := range s.choices {
-		wanted, chosen[c.Name] = append(wanted, c.Wanted), true
+		chosen[c.Name] = true
 	}
-	for _, problem := range s.all() {
-		findings = append(findings, problem.String())
-	}
-	p.consult(func(c *rules.Core) {
-		start = c.NeedsStart()
-		p.journal.warn(findings)
-	})
+	var start bool
+	p.consult(func(c *rules.Core) { start = c.NeedsStart() })
+	prepared := p.conclude(s)
 	if start {
 		at, attached, err := p.start(ctx, ticket, s, st)
 		if err != nil {
 			return err
 		}
 		return p.apply(func(c *rules.Core) {
-			c.Prepared(wanted, findings)
+			prepared(c)
 			c.Started(at, attached)
 		})
 	}
@@ -86,7 +79,62 @@ func (p *pipeline) prepareOnce(ctx context.Context, ticket rules.Task) error {
 	if err := p.tidy(ctx); err != nil {
 		return err
 	}
-	return p.apply(func(c *rules.Core) { c.Prepared(wanted, findings) })
+	return p.apply(prepared)
+}
+
+// conclude logs a survey's warnings, and returns the event that makes the objects match it.
+func (p *pipeline) conclude(s *survey) func(*rules.Core) {
+	var (
+		wanted   []rules.Wanted
+		findings []string
+	)
+	for _, c := range s.choices {
+		wanted = append(wanted, c.Wanted)
+	}
+	for _, problem := range s.all() {
+		findings = append(findings, problem.String())
+	}
+	p.consult(func(*rules.Core) { p.journal.warn(findings) })
+	return func(c *rules.Core) {
+		c.Prepared(wanted, findings)
+		p.catalog = outline(s.found)
+	}
+}
+
+// discover takes in the tables that have appeared in the source, and lets go of those that have left.
+func (p *pipeline) discover(ctx context.Context) error {
+	found, err := p.Source.Tables(ctx)
+	if err != nil {
+		return err
+	}
+	var known bool
+	p.consult(func(c *rules.Core) {
+		known = p.catalog == outline(found) && !slices.ContainsFunc(c.Objects, func(o *state.Object) bool {
+			return o.Gone && slices.ContainsFunc(found, func(f source.Found) bool { return f.Table.ID() == o.Name })
+		})
+	})
+	if known {
+		return nil
+	}
+	s, sourceErr, sinkErr := takeSurvey(ctx, p.Config, p.snapshot())
+	if err := cmp.Or(sourceErr, sinkErr); err != nil {
+		return err
+	}
+	prepared := p.conclude(s)
+	return p.apply(func(c *rules.Core) {
+		if c.Reading() {
+			prepared(c)
+		}
+	})
+}
+
+// outline is what decides which tables the configuration chooses.
+func outline(found []source.Found) string {
+	var b strings.Builder
+	for _, f := range found {
+		fmt.Fprintln(&b, f.Table.ID(), f.Unfit == nil, f.Table.Partitioned)
+	}
+	return b.String()
 }
 
 // stops reports whether the problems keep the pipeline from starting. Once it has run, one table's problem must not
@@ -98,7 +146,7 @@ func (s *survey) stops(st *state.State) bool {
 	}
 	return slices.ContainsFunc(s.choices, func(c choice) bool {
 		o := st.Find(c.Name)
-		return c.table.Table == nil && (o == nil || o.Settings != c.Settings)
+		return c.table.Table == nil && !c.Gone && (o == nil && c.Named || o != nil && o.Settings != c.Settings)
 	})
 }
 

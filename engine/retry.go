@@ -43,8 +43,7 @@ func (p *pipeline) persist(ctx context.Context, t rules.Task, op func(recovered 
 			return err
 		}
 		if policy == nil {
-			policy = backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond),
-				backoff.WithMultiplier(2), backoff.WithMaxInterval(3*time.Second), backoff.WithMaxElapsedTime(patience))
+			policy = newBackOff()
 			p.Logger.Warn("retrying", "error", err)
 			p.waiting(t, "a retry, because "+err.Error())
 		}
@@ -56,6 +55,22 @@ func (p *pipeline) persist(ctx context.Context, t rules.Task, op func(recovered 
 			return err
 		}
 	}
+}
+
+func newBackOff() backoff.BackOff {
+	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond),
+		backoff.WithMultiplier(2), backoff.WithMaxInterval(3*time.Second), backoff.WithMaxElapsedTime(patience))
+}
+
+// insist is retry for work that is no task of a pipeline.
+func insist(ctx context.Context, op func() error) error {
+	return backoff.Retry(func() error {
+		err := op()
+		if class, _ := change.Classify(err); err != nil && class != change.Transient {
+			return backoff.Permanent(err)
+		}
+		return err
+	}, backoff.WithContext(newBackOff(), ctx))
 }
 
 func (p *pipeline) waiting(t rules.Task, on string) {

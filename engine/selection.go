@@ -115,7 +115,7 @@ func (t *Tables) wanted(table *change.Table) rules.Wanted {
 }
 
 // choose applies the configuration to the source's tables. An object of the pipeline stays one whatever became of
-// its table, so that it fails in plain sight.
+// its table, so that the core can put that on record.
 func (s *survey) choose(cfg Config, st *state.State) {
 	selectors := newSelectors(cfg.Tables)
 	var names []string
@@ -124,16 +124,21 @@ func (s *survey) choose(cfg Config, st *state.State) {
 		name := f.Table.ID()
 		names = append(names, name)
 		entry, included, named := resolve(selectors, f.Table)
-		switch {
+		switch o := st.Find(name); {
 		case !included:
 		case exists[name]:
 			s.refuse(name, "two tables go by the name "+name, "rename one, or leave both out")
-		case f.Unfit != nil && !named && st.Find(name) == nil:
+		case f.Unfit != nil && !named && (o == nil || o.Gone):
 			left := *f.Unfit
 			left.Warning, left.Message = true, left.Message+", so it is left out"
 			s.Source = append(s.Source, left)
 		default:
-			s.add(cfg, f, entry)
+			var renames map[string][]string
+			if o != nil && !o.Gone {
+				renames = o.Renames
+			}
+			s.add(cfg, f, entry, renames)
+			s.choices[len(s.choices)-1].Named = named
 		}
 		exists[name] = true
 	}
@@ -141,12 +146,22 @@ func (s *survey) choose(cfg Config, st *state.State) {
 		if o.Table == nil || exists[o.Name] {
 			continue
 		}
-		if entry, included, _ := resolve(selectors, o.Table); included {
-			s.choices = append(s.choices, choice{Wanted: entry.wanted(o.Table)})
-			s.refuse(o.Name, o.Name+" is no longer in the source", fmt.Sprintf("restore it, or leave it out with \"!%s\" under tables", o.Name))
+		entry, included, named := resolve(selectors, o.Table)
+		if !included {
+			continue
+		}
+		c := choice{Wanted: entry.wanted(o.Table)}
+		c.Gone, c.Named = true, named
+		if s.choices = append(s.choices, c); named {
+			s.Config = append(s.Config, change.Problem{
+				Table: o.Name, Warning: true, Message: o.Name + " is no longer in the source", Fix: "restore it, or remove it from tables",
+			})
 		}
 	}
 	s.reportUnused(selectors, names)
+	if len(s.choices) == 0 && !Blocked(s.Config) && st.Checkpoint.IsZero() {
+		s.refuse("", "there is no table to replicate", "check the source's database and the table patterns; a table needs a primary key")
+	}
 }
 
 func (s *survey) reportUnused(selectors []*selector, names []string) {
@@ -170,17 +185,15 @@ func (s *survey) reportUnused(selectors []*selector, names []string) {
 			s.Config = append(s.Config, change.Problem{Warning: true, Message: fmt.Sprintf("no table matches %q", sel.Pattern)})
 		}
 	}
-	if len(s.choices) == 0 && !Blocked(s.Config) {
-		s.refuse("", "there is no table to replicate", "check the source's database and the table patterns; a table needs a primary key")
-	}
 }
 
 func (s *survey) refuse(table, message, fix string) {
 	s.Config = append(s.Config, change.Problem{Table: table, Message: message, Fix: fix})
 }
 
-func (s *survey) add(cfg Config, f source.Found, entry Tables) {
+func (s *survey) add(cfg Config, f source.Found, entry Tables, renames map[string][]string) {
 	c := choice{Wanted: entry.wanted(f.Table)}
+	entry = entry.follow(renames, f.Table)
 	c.Bytes, s.Tables = f.Bytes, append(s.Tables, c.Name)
 	defer func() { s.choices = append(s.choices, c) }()
 	if f.Unfit != nil {

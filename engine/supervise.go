@@ -86,7 +86,7 @@ func (p *pipeline) takeRequests(ctx context.Context) error {
 	}
 	return p.apply(func(c *rules.Core) {
 		for _, r := range requests {
-			p.Logger.Info("request taken", "action", r.Action)
+			p.journal.taken(r)
 			c.Request(r)
 		}
 	})
@@ -103,7 +103,7 @@ func (p *pipeline) staff(ctx context.Context, tasks crew, wanted []rules.Task) {
 	}
 	runners := map[rules.Kind]func(context.Context, rules.Task){
 		rules.Watch: p.watch, rules.Prepare: p.prepare, rules.Release: p.release,
-		rules.Attach: p.attach, rules.Fence: p.fence, rules.Load: p.load, rules.Follow: p.follow,
+		rules.Evolve: p.evolve, rules.Attach: p.attach, rules.Fence: p.fence, rules.Load: p.load, rules.Follow: p.follow, rules.Verify: p.verify,
 	}
 	for _, t := range wanted {
 		if taken[rules.Task{Kind: t.Kind, Object: t.Object}] {

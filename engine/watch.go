@@ -3,12 +3,14 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/engine/internal/rules"
 	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/source"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 	inspectEvery = 5 * time.Second
 	// A write that timed out is most likely to land soon, so tidying starts often and slows down.
 	firstTidy = 10 * time.Second
-	lastTidy  = time.Hour
+	lastTidy  = 5 * time.Minute
 )
 
 // watch looks for what no row tells: the end and health of the log, changes to tables, and rows that landed late.
@@ -30,7 +32,7 @@ func (p *pipeline) watch(ctx context.Context, t rules.Task) {
 	helpers.Go(func() {
 		for p.sleep(ctx, inspectEvery) == nil {
 			if p.following() {
-				_ = p.inspect(ctx)
+				_ = p.inspect(ctx, true)
 			}
 		}
 	})
@@ -71,8 +73,9 @@ func (p *pipeline) observe(ctx context.Context, t rules.Task) {
 	p.report(ctx, err, func(c *rules.Core) { c.Observed(t, status, asked, err) })
 }
 
-// inspect compares the followed tables with the source's catalog.
-func (p *pipeline) inspect(ctx context.Context) error {
+// inspect compares the followed tables with the source's catalog, and then looks for new ones. If patient, it lets
+// the log catch up before a changed table is dealt with.
+func (p *pipeline) inspect(ctx context.Context, patient bool) error {
 	var tables []*change.Table
 	p.consult(func(c *rules.Core) {
 		for _, o := range c.Following() {
@@ -80,14 +83,21 @@ func (p *pipeline) inspect(ctx context.Context) error {
 		}
 	})
 	drifts, err := p.Source.Inspect(ctx, tables)
+	var end lsn.Offset
+	if patient && slices.ContainsFunc(drifts, func(d source.Drift) bool { return d.Verdict == source.Reshaped }) {
+		end, err = p.Source.Mark(ctx)
+	}
+	if err == nil {
+		err = p.apply(func(c *rules.Core) {
+			for i, d := range drifts {
+				c.Drifted(tables[i], d, end.Value)
+			}
+		})
+	}
 	if err != nil {
 		return err
 	}
-	return p.apply(func(c *rules.Core) {
-		for i, d := range drifts {
-			c.Drifted(tables[i], d)
-		}
-	})
+	return p.discover(ctx)
 }
 
 // tidy makes sure that each destination is still as it was made, and sweeps it again, in case a write that was given
@@ -96,7 +106,9 @@ func (p *pipeline) tidy(ctx context.Context) error {
 	var destinations []destination
 	p.consult(func(c *rules.Core) {
 		for _, o := range c.Following() {
-			destinations = append(destinations, p.destinationOf(o))
+			if o.Plan == nil {
+				destinations = append(destinations, p.destinationOf(o))
+			}
 		}
 	})
 	for _, d := range destinations {
@@ -105,7 +117,7 @@ func (p *pipeline) tidy(ctx context.Context) error {
 			_, err = p.sweep(ctx, d, lsn.Version{})
 		}
 		if errors.Is(err, change.ErrTableChanged) {
-			err = p.apply(func(c *rules.Core) { c.Changed(d.Table.Table, err) })
+			err = p.apply(func(c *rules.Core) { c.Lost(d.Table.Table, err) })
 		}
 		if _, local := change.Classify(err); local {
 			p.Logger.Warn("cannot sweep", "table", d.ID(), "error", err)

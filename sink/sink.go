@@ -26,7 +26,7 @@ type Sink interface {
 	Check(ctx context.Context, memo string, tables []Table) ([]change.Problem, error)
 	// Epoch returns the highest epoch among the versions that the destination holds, or 0.
 	Epoch(ctx context.Context) (uint16, error)
-	// Create readies a table's destination for a load: it makes it, or fits one that it owns to the new shape.
+	// Create readies a table's destination for a load: it makes it, or readies one that it owns for the new shape.
 	Create(ctx context.Context, t Table) error
 	// Confirm returns change.ErrTableChanged unless the destination is as Create left it.
 	Confirm(ctx context.Context, t Table) error
@@ -45,6 +45,48 @@ type Sink interface {
 	Sweep(ctx context.Context, t Table, line lsn.Version) error
 	// Close ends every connection.
 	Close() error
+}
+
+// Reshaper is a Sink whose destinations have columns. In any other, a reload brings old rows into a new shape.
+type Reshaper interface {
+	// Alter gives the destination the columns of t, with no write under way. After a crash it is called again, so
+	// each step may have been done. It reports whether the rows that were there now read as the source's do.
+	Alter(ctx context.Context, t Table, m Migration, fill *change.Batch) (complete bool, err error)
+	// Swap ends each load, with no write under way. If Create could not fit the destination, it made a new one
+	// beside it for the load to fill; that now takes its place. It may be called again after a crash.
+	Swap(ctx context.Context, t Table) error
+}
+
+// Migration is a change of columns that leaves the key and all types alone. No name in it stands for two columns.
+// The values of the added ones come in a batch of one row.
+type Migration struct {
+	Renamed map[string]string `json:"renamed,omitempty"`
+	Dropped []string          `json:"dropped,omitempty"`
+	Added   []string          `json:"added,omitempty"`
+}
+
+// Scanner is a Sink that can be read back. Its keys and sums mean something only to itself, and the bytes of a key
+// are valid only during the call that is given them.
+type Scanner interface {
+	// Digest gives, for each row of b in turn, the key and the sum that Scan would give once it was written.
+	Digest(ctx context.Context, t Table, b *change.Batch, yield func(key []byte, sum uint64)) error
+	// Scan gives at least the row that counts of each key, and of a key that was deleted at or above since, that
+	// delete. A Keyed sink gives the rows of a key oldest first. Its memory does not grow with the table.
+	Scan(ctx context.Context, t Table, since lsn.Version, yield func(Stored) error) error
+	// Remove is Sweep for the chosen keys alone.
+	Remove(ctx context.Context, t Table, line lsn.Version, chosen func(key []byte) bool) error
+	// KeyText writes a key for people.
+	KeyText(t Table, key []byte) string
+}
+
+// Stored is a row in a destination.
+type Stored struct {
+	Key []byte
+	// Sum is a hash of all its values.
+	Sum uint64
+	// Version is zero if the row has none.
+	Version lsn.Version
+	Deleted bool
 }
 
 // Traits are what the engine must know of a sink.

@@ -33,6 +33,12 @@ type Catalog interface {
 	Check(ctx context.Context, memo string, tables []*change.Table) ([]change.Problem, error)
 	// Inspect compares each table's fingerprint with the catalog, and returns one Drift a table. It is polled.
 	Inspect(ctx context.Context, tables []*change.Table) ([]Drift, error)
+	// Evolve works out what has become of a table that no longer matches its fingerprint. The checkpoint is where
+	// the log will be followed from. A history that cannot be read is no error: the evolution is then not Traced.
+	Evolve(ctx context.Context, memo string, t *change.Table, checkpoint lsn.Offset) (Evolution, error)
+	// Fill adds one row to an empty batch of a Traced table: what the rows that predate them hold in the Added columns.
+	// Its other values are Absent. It does no I/O.
+	Fill(into *change.Batch) error
 	// ParsePosition reads a position in the server's notation.
 	ParsePosition(text string) (lsn.Position, error)
 }
@@ -67,6 +73,24 @@ const (
 	Stale                   // the shape is the same, but rows may have changed unseen: reload
 	Reshaped                // the columns, key or name changed, or the table is gone
 )
+
+// Evolution is the way from a saved table to the one that has its name now.
+type Evolution struct {
+	// Found has no Table if the name is free. Its key is the saved one, if that still serves.
+	Found
+	// Changes says in words what happened, such as "column a was renamed to b". It quotes no value.
+	Changes []string
+	// Renamed maps the saved names of columns to their present ones, or to "" if they were dropped. It covers the
+	// columns that are left out too, and holds as much as is known even if the evolution is not Traced.
+	Renamed map[string]string
+	Added   []string
+	// Traced is true if it is proven that columns were only added, dropped or renamed, and that no other value changed.
+	// With the new fingerprint, a Log then decodes all rows from the checkpoint on into the new shape, or fails the
+	// table where it cannot be sure; and ranges of keys stay good. What else Inspect would have found, it still finds.
+	Traced bool
+	// Moved is the saved table under its new name, if it is known to have one. Only its names are set.
+	Moved *change.Table
+}
 
 // Capture manages and reads the log.
 //

@@ -79,6 +79,8 @@ type JobObject struct {
 	Name string `json:"name"`
 	Outcome
 	Counts
+	// Notes records changes to the table, and why it was reloaded.
+	Notes []string `json:"notes,omitempty"`
 	// Loading is true while the job is in charge of the object's load.
 	Loading bool `json:"loading,omitempty"`
 	// Struck is true if the object's log rows failed in this job.

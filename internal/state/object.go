@@ -1,6 +1,8 @@
 package state
 
 import (
+	"time"
+
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/sink"
@@ -15,6 +17,12 @@ type Object struct {
 	// Table and Options are as of the last attachment. Table is nil before the first.
 	Table   *change.Table `json:"table,omitempty"`
 	Options sink.Options  `json:"options,omitzero"`
+	// Renames maps a column that the configuration names to the present names of those that have borne it.
+	Renames map[string][]string `json:"renames,omitempty"`
+	// Plan is a change of columns that the sink may have taken in part.
+	Plan *Plan `json:"plan,omitempty"`
+	// Gone is true while the source has no table of this name. The destination is kept.
+	Gone bool `json:"gone,omitempty"`
 	// Bytes is the source's estimate of the table's size at the last start.
 	Bytes int64 `json:"bytes,omitempty"`
 
@@ -44,11 +52,41 @@ type Object struct {
 	// Adjusted counts the values ever stored by a rule and not exactly.
 	Adjusted int64 `json:"adjusted,omitempty"`
 	Use      Use   `json:"use,omitzero"`
+
+	Verified Verification `json:"verified,omitzero"`
+	// EqualAt is when a verification last found no difference.
+	EqualAt time.Time `json:"equal_at,omitzero"`
 }
+
+// Plan is the next shape of an object.
+type Plan struct {
+	Table     *change.Table       `json:"table"`
+	Options   sink.Options        `json:"options,omitzero"`
+	Renames   map[string][]string `json:"renames,omitempty"`
+	Migration sink.Migration      `json:"migration,omitzero"`
+	// Changes says what happened in the source.
+	Changes string `json:"changes"`
+}
+
+// Verification is the result of comparing an object's values in the source and the sink.
+type Verification struct {
+	At        time.Time `json:"at"`
+	Rows      int64     `json:"rows"`
+	Missing   int64     `json:"missing,omitempty"`
+	Extra     int64     `json:"extra,omitempty"`
+	Different int64     `json:"different,omitempty"`
+	// Error is why there is no result.
+	Error string `json:"error,omitempty"`
+}
+
+// Differences counts the keys that are wrong in the sink.
+func (v Verification) Differences() int64 { return v.Missing + v.Extra + v.Different }
 
 // Standing sums the object up. Completed means that it is loaded and nothing is wrong.
 func (o *Object) Standing() Outcome {
 	switch {
+	case o.Gone:
+		return Outcome{Status: Skipped, Reason: "no longer in the source; its destination is kept"}
 	case o.Log.Status == Failed:
 		return o.Log
 	case o.Fault != "" && o.Load.Status != Failed:
@@ -68,6 +106,10 @@ type Load struct {
 	By JobType `json:"by,omitempty"`
 	// Asked is true if the user caused the load, which may then adopt a new shape.
 	Asked bool `json:"asked,omitempty"`
+	// Cause is why there is a load that nobody asked for.
+	Cause string `json:"cause,omitempty"`
+	// Only makes the load a repair. It holds the sorted hashes of the keys to write or remove.
+	Only []uint64 `json:"only,omitempty"`
 	// Pristine is true until the log is first read with the object attached, if this is its first load.
 	Pristine bool `json:"pristine,omitempty"`
 	Outcome

@@ -7,8 +7,14 @@ type Request struct {
 	ID     string    `json:"id"`
 	MadeAt time.Time `json:"made_at"`
 	Action Action    `json:"action"`
-	// Objects limits a Resync. Empty means the whole pipeline.
+	// Objects limits a Resync or a Verify. Empty means the whole pipeline.
 	Objects []string `json:"objects,omitempty"`
+	// Repair asks for the differences that a Verify finds to be mended.
+	Repair bool `json:"repair,omitempty"`
+	// Found is the result that Verified reports for its one object, and Keys the hashes of the keys to repair.
+	// With Repair and no Keys, there are too many to list.
+	Found Verification `json:"found,omitzero"`
+	Keys  []uint64     `json:"keys,omitempty"`
 	// Jobs names what to Cancel, so that a request which is picked up late spares later jobs.
 	Jobs []int64 `json:"jobs,omitempty"`
 }
@@ -23,4 +29,7 @@ const (
 	Resume   Action = "resume"   // and reload everything
 	Continue Action = "continue" // resume from the checkpoint
 	Cancel   Action = "cancel"
+	SyncNow  Action = "sync" // start a scheduled run at once
+	Verify   Action = "verify"
+	Verified Action = "verified"
 )

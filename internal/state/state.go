@@ -6,6 +6,7 @@
 package state
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -82,6 +83,12 @@ type Pipeline struct {
 	NextRun time.Time `json:"next_run,omitzero"`
 	Use     Use       `json:"use,omitzero"`
 
+	// Verifying lists the objects that are yet to be verified on request or on the schedule, and whether to repair each.
+	// The map is replaced, never written through.
+	Verifying map[string]bool `json:"verifying,omitempty"`
+	// VerifiedAt is when the schedule last asked for a verification, or was first seen.
+	VerifiedAt time.Time `json:"verified_at,omitzero"`
+
 	WaitingOn string `json:"waiting_on,omitempty"`
 	// LastError is the latest failure, until a job completes with every object in good order.
 	LastError string `json:"last_error,omitempty"`
@@ -128,6 +135,12 @@ func (s *State) Warnings() []string {
 	all := append(slices.Clone(s.Findings), s.Alerts.Quota, s.Alerts.Retained)
 	for _, o := range s.Objects {
 		all = append(all, o.Gap)
+		if v := o.Verified; v.Error != "" {
+			all = append(all, fmt.Sprintf("%s could not be verified on %s: %s", o.Name, Stamp(v.At), v.Error))
+		} else if v.Differences() > 0 {
+			all = append(all, fmt.Sprintf("%s differed from the source on %s (%d missing, %d extra, %d different); run `rowtide verify --repair %[1]s`",
+				o.Name, Stamp(v.At), v.Missing, v.Extra, v.Different))
+		}
 	}
 	return slices.DeleteFunc(all, func(w string) bool { return w == "" })
 }

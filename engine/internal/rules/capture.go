@@ -33,6 +33,9 @@ type Wanted struct {
 	Settings string
 	Quota    Quota
 	Bytes    int64
+	// Gone is true if the source no longer has the table. The object is kept until that is on record, and after that
+	// only if it is Named.
+	Gone, Named bool
 }
 
 // NeedsStart reports whether there is no log to follow yet.
@@ -46,15 +49,19 @@ func (c *Core) mayPrepare() bool {
 	if !c.capture.tried {
 		return !c.capture.retryAt.After(c.now)
 	}
-	return slices.ContainsFunc(c.Jobs, func(j *state.Job) bool { return j.Status == state.Running })
+	return slices.ContainsFunc(c.Jobs, running)
 }
 
-// Prepared makes the objects match the configuration.
+// Prepared makes the objects match the configuration and the source's tables. It is repeated when those change.
 func (c *Core) Prepared(tables []Wanted, findings []string) {
+	again := c.capture.prepared
 	c.capture.tried, c.capture.prepared, c.Findings, c.quotas = true, true, findings, map[string]Quota{}
 	first := state.Historical
 	if c.Renew && c.Guard == "" {
 		first = state.TruncateAndLoad
+	} else if again && !c.Continuous() {
+		// The job that found the table loads it.
+		first = ""
 	}
 	var objects []*state.Object
 	wanted := map[string]bool{}
@@ -63,6 +70,17 @@ func (c *Core) Prepared(tables []Wanted, findings []string) {
 		if o == nil {
 			o = &state.Object{Name: t.Name}
 		}
+		if t.Gone && !o.Attached && !c.set.StopOnChange {
+			c.forget(o)
+		}
+		switch {
+		case t.Gone && o.Gone && !t.Named:
+			continue
+		case t.Gone:
+			t.Settings = o.Settings
+		case o.Gone:
+			o.Gone, o.Table, o.Settings = false, nil, ""
+		}
 		if o.Settings != t.Settings {
 			// The old settings must not outlive this start: they may expose a column that is now left out.
 			c.detach(o)
@@ -70,6 +88,9 @@ func (c *Core) Prepared(tables []Wanted, findings []string) {
 				c.rewind(o)
 			} else {
 				c.reload(o, first, "its configuration changed")
+			}
+			if again && o.Settings == "" {
+				o.Load.Cause = "the table appeared in the source"
 			}
 		}
 		if t.Quota.applies() {
@@ -82,11 +103,12 @@ func (c *Core) Prepared(tables []Wanted, findings []string) {
 		if !wanted[o.Name] {
 			c.withdraw(o, state.Outcome{Status: state.Canceled, Reason: "no longer in the configuration"})
 			c.detach(o)
+			c.settle(o)
 		}
 	}
 	slices.SortFunc(objects, func(a, b *state.Object) int { return strings.Compare(a.Name, b.Name) })
 	c.Objects = objects
-	if c.set.Next != nil && c.anyLoad(func(l state.Load) bool { return historical(l) && l.Status != state.Deferred }) {
+	if c.set.Next != nil && !again && c.anyLoad(func(l state.Load) bool { return historical(l) && l.Status != state.Deferred }) {
 		c.NextRun = c.now
 	}
 }
@@ -129,13 +151,18 @@ func (c *Core) NotPrepared(err error) {
 	default:
 		c.capture.tried = true
 		c.Settle()
-		if j := c.follower(); j != nil {
-			c.stopLog(j, err)
-		}
-		for w := range c.loads() {
-			if w.entry.Status != state.Deferred {
-				c.setback(w, err)
-			}
+		c.stall(err)
+	}
+}
+
+// stall ends the work of the open jobs, which cannot go on for an outage or a rate limit.
+func (c *Core) stall(err error) {
+	if j := c.follower(); j != nil {
+		c.stopLog(j, err)
+	}
+	for w := range c.loads() {
+		if w.entry.Status != state.Deferred {
+			c.setback(w, err)
 		}
 	}
 }
@@ -214,7 +241,9 @@ func (c *Core) Released(gone bool, err error) {
 	why := c.LastError
 	c.Guard, c.Retained, c.Renew = state.Released, 0, c.Renew || !c.set.ManualReload
 	for _, o := range c.Objects {
-		c.detach(o)
+		if c.detach(o); o.Gone {
+			continue
+		}
 		if c.mend(o, why); o.Load.Pending() && o.Load.By != state.TruncateAndLoad {
 			o.Load.By = state.Historical
 		}

@@ -30,6 +30,11 @@ type Settings struct {
 	RetryInterval  time.Duration
 	ManualReload   bool
 	MaxRetainedLog int64
+	// StopOnChange holds an object whose table changes until it is resynced.
+	StopOnChange bool
+	// NextVerify is as Next for verifications, or nil. Repair says whether they repair.
+	NextVerify func(t time.Time) time.Time
+	Repair     bool
 	// Ordered is true if the last row written of a key wins in the sink, whatever its version.
 	Ordered bool
 }
@@ -45,6 +50,8 @@ type Core struct {
 	gens  map[string]int64 // by object
 	notes map[Task]string  // what each task waits on
 
+	changes map[string]changing // by object
+
 	capture captureState
 	run     runState
 	log     logState
@@ -55,7 +62,12 @@ type Core struct {
 
 // New takes over a saved state, and closes the jobs that the last process left running.
 func New(st *state.State, set Settings, now time.Time) *Core {
-	c := &Core{State: st, set: set, now: now, gens: map[string]int64{}, notes: map[Task]string{}}
+	c := &Core{State: st, set: set, now: now, gens: map[string]int64{}, notes: map[Task]string{}, changes: map[string]changing{}}
+	for _, o := range c.Objects {
+		if o.Plan != nil {
+			c.changes[o.Name] = changing{}
+		}
+	}
 	for _, j := range c.Jobs {
 		if j.Status == state.Running {
 			c.abort(j, state.Outcome{Status: state.Failed, Reason: "cut off by a crash; its work resumes from the checkpoints"})
@@ -74,7 +86,7 @@ func (c *Core) Settle() bool {
 	c.moved = false
 	// Each step can make way for another: a job that opens with its quota spent ends at once.
 	for again := !c.over; again; {
-		again = c.stepJobs() || c.openJobs() || c.startLoads()
+		again = c.stepJobs() || c.openJobs() || c.startLoads() || c.scheduleVerify()
 		c.moved = c.moved || again
 	}
 	if waiting := c.waitingOn(); waiting != c.WaitingOn {

@@ -17,6 +17,8 @@ func (c *Core) open(kind state.JobType) *state.Job {
 	return j
 }
 
+func running(j *state.Job) bool { return j.Status == state.Running }
+
 // record makes a job part of the history.
 func (c *Core) record(j *state.Job) *state.Job {
 	if j.ID == 0 {
@@ -45,6 +47,18 @@ func entry(j *state.Job, name string) *state.JobObject {
 		j.Objects = slices.Insert(j.Objects, i, &state.JobObject{Name: name, Outcome: state.Outcome{Status: state.Running}})
 	}
 	return j.Objects[i]
+}
+
+// annotate adds to an object's record in a job. One that is reloaded again and again must not grow it without end.
+func annotate(e *state.JobObject, note string) {
+	const most = 20
+	switch n := len(e.Notes); {
+	case note == "" || n == most || slices.Contains(e.Notes, note):
+	case n > 0 && strings.HasSuffix(note, e.Notes[n-1]):
+		e.Notes[n-1] = note
+	default:
+		e.Notes = append(e.Notes, note)
+	}
 }
 
 // stepJobs moves one open job on, and reports whether it did.

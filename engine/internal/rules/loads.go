@@ -85,6 +85,7 @@ func (c *Core) enlist(j *state.Job, suits func(state.Load) bool) (some bool) {
 		}
 		w := work{j, entry(j, o.Name), o}
 		w.entry.Loading, some = true, true
+		annotate(w.entry, o.Load.Cause)
 		if j.Type == state.TruncateAndLoad && o.Load.Status == state.Deferred {
 			w.mark(o.Load.Outcome)
 		} else {
@@ -137,7 +138,7 @@ func (c *Core) startLoads() (changed bool) {
 // Awaiting returns a ticket for each load that waits to be attached, or fenced.
 func (c *Core) Awaiting(stage state.Stage) (tickets []Task) {
 	for w := range c.loads() {
-		if w.entry.Status == state.Queued && w.Load.Stage == stage {
+		if w.entry.Status == state.Queued && w.Load.Stage == stage && !c.changing(w.Name) {
 			tickets = append(tickets, c.ticket(w.Name))
 		}
 	}
@@ -158,8 +159,6 @@ type Attachment struct {
 	Options sink.Options
 	// From is a position value above every commit that came before the attachment.
 	From uint64
-	// Reshaped is true if earlier log rows have another shape.
-	Reshaped bool
 }
 
 // Attached moves a load on to its fence.
@@ -225,7 +224,12 @@ func (c *Core) Loaded(t Task, line lsn.Version) {
 		return
 	}
 	raiseLine(w.Object, line)
-	w.Offset, w.Whole, w.Fault, w.Load = w.Load.Floor, true, "", state.Load{}
+	if w.Load.Only == nil {
+		w.Offset = w.Load.Floor
+	}
+	// What a verification found is mended now, or was never so.
+	w.Verified.Missing, w.Verified.Extra, w.Verified.Different = 0, 0, 0
+	w.Whole, w.Fault, w.Load = true, "", state.Load{}
 	if w.entry.Outcome = (state.Outcome{Status: state.Completed}); w.job.Type == state.Incremental && !c.Continuous() {
 		// The job also had this object's log rows to load.
 		w.entry.Outcome = w.Standing()
@@ -264,7 +268,7 @@ func (c *Core) setback(w work, err error) {
 	case errors.Is(err, change.ErrHistoryLost):
 		c.loseHistory(err)
 	case errors.Is(err, change.ErrTableChanged):
-		c.hold(w.Object, err)
+		c.reshape(w.Object, changing{why: err})
 	case stopsPipeline(err):
 		c.fail(err)
 	case limited(err):

@@ -138,7 +138,7 @@ func (c *Core) Flushed(t Task, f Flush) {
 		raiseLine(o, part.Line)
 		switch {
 		case errors.Is(part.Err, change.ErrTableChanged):
-			c.Changed(o.Table, part.Err)
+			c.reshape(o, changing{why: part.Err, inLog: true})
 		case errors.Is(part.Err, change.ErrStale):
 			c.detach(o)
 			c.spoil(o, part.Err.Error())
@@ -146,7 +146,8 @@ func (c *Core) Flushed(t Task, f Flush) {
 			c.strike(o, e, part)
 		}
 	}
-	if c.log.pace = f.Pace; f.Checkpoint.IsZero() {
+	// The rows that did not fit their table are read again in its new shape.
+	if c.log.pace = f.Pace; f.Checkpoint.IsZero() || len(c.Changing()) > 0 {
 		return
 	}
 	if !c.log.held {
@@ -202,7 +203,8 @@ func (c *Core) countStrikes(j *state.Job) {
 
 // LogEnded reports that the log was read up to the job's goal, or why it was not.
 func (c *Core) LogEnded(t Task, err error) {
-	if j := c.redeemLog(t); j != nil {
+	// A job takes up the changes that it has found before it ends.
+	if j := c.redeemLog(t); j != nil && (err != nil || len(c.Changing()) == 0) {
 		c.stopLog(j, err)
 	}
 }
@@ -261,7 +263,7 @@ func (c *Core) advanceCompleteness() {
 		}
 		return true
 	})
-	if len(c.Objects) > 0 && !slices.ContainsFunc(c.Objects, func(o *state.Object) bool { return !o.Whole }) {
+	if len(c.Objects) > 0 && !slices.ContainsFunc(c.Objects, func(o *state.Object) bool { return !o.Whole && !o.Gone }) && len(c.changes) == 0 {
 		c.CompleteThrough = later(c.CompleteThrough, c.log.reached)
 	}
 }

@@ -14,9 +14,6 @@ import (
 // attach makes the log deliver an object. One that it delivers already keeps its place, so that a resync makes an
 // append table miss nothing.
 func (c *Core) attach(o *state.Object, a Attachment) {
-	if a.Reshaped {
-		c.detach(o)
-	}
 	if !o.Attached || !sameShape(*o.Table, *a.Table) {
 		c.log.gen++
 	}
@@ -73,6 +70,7 @@ func (c *Core) reload(o *state.Object, by state.JobType, why string) {
 // rewind takes a pending load back to its start, since its floor no longer covers all that the log will not bring.
 func (c *Core) rewind(o *state.Object) {
 	o.Load.Stage, o.Load.Floor, o.Load.Ranges, o.Load.Progress = state.Attaching, lsn.Offset{}, nil, state.Progress{}
+	o.Load.Only = nil
 	c.gens[o.Name]++
 	if w, ok := c.loadOf(o.Name); ok && w.entry.Status == state.Running {
 		w.mark(state.Outcome{Status: state.Queued})
@@ -81,20 +79,27 @@ func (c *Core) rewind(o *state.Object) {
 
 // mend arranges the reload of an object that has missed changes.
 func (c *Core) mend(o *state.Object, why string) {
-	switch {
-	case o.Load.Pending():
+	switch cause := "reloaded: " + why; {
+	case o.Load.Pending() && (o.Load.Only == nil || !c.set.ManualReload):
 		c.rewind(o)
+		if w, ok := c.loadOf(o.Name); ok {
+			annotate(w.entry, cause)
+		}
+		o.Load.Cause = cause
 	case c.set.ManualReload:
 		o.Fault = why + "; auto_reload is off, so " + resyncAdvice(o)
+		c.withdraw(o, state.Outcome{Status: state.Failed, Reason: o.Fault})
+		o.Load = state.Load{}
 	default:
 		o.Fault = why + "; it will be reloaded"
-		o.Load = state.Load{Stage: state.Attaching, Outcome: state.Outcome{Status: state.Queued}}
+		o.Load = state.Load{Stage: state.Attaching, Cause: cause, Outcome: state.Outcome{Status: state.Queued}}
 	}
 }
 
 // hold sets aside an object that changed under the pipeline, until the user asks for a resync.
 func (c *Core) hold(o *state.Object, err error) {
 	c.detach(o)
+	c.settle(o)
 	o.Fault = err.Error() + "; " + resyncAdvice(o)
 	c.withdraw(o, state.Outcome{Status: state.Failed, Reason: o.Fault})
 	o.Load, c.LastError = state.Load{}, o.Name+": "+o.Fault
@@ -118,27 +123,39 @@ func (c *Core) current(t *change.Table) *state.Object {
 	return nil
 }
 
-// Changed reports that a table or its destination no longer has the shape t.
-func (c *Core) Changed(t *change.Table, err error) {
-	switch o := c.current(t); {
-	case o == nil:
-	case o.Load.Asked && o.Load.Stage == state.Attaching:
-		// The resync that the user asked for adopts the new shape. It may even be the cause.
-		c.detach(o)
-		c.rewind(o)
-	default:
-		c.hold(o, err)
+// Lost reports that the destination of t is no longer as rowtide left it.
+func (c *Core) Lost(t *change.Table, err error) {
+	if o := c.current(t); o != nil && !c.changing(o.Name) {
+		c.lose(o, err)
 	}
 }
 
-// Drifted reports how the source's catalog differs from t.
-func (c *Core) Drifted(t *change.Table, d source.Drift) {
-	o := c.current(t)
-	if d.Verdict == source.Reshaped {
-		c.Changed(t, errors.New(d.Reason))
+func (c *Core) lose(o *state.Object, err error) {
+	if !adopting(o) {
+		c.hold(o, err)
 		return
 	}
-	if o == nil || o.Load.Stage == state.Attaching {
+	// The resync that the user asked for makes it anew. It may even be the cause.
+	c.detach(o)
+	c.rewind(o)
+}
+
+func adopting(o *state.Object) bool { return o.Load.Asked && o.Load.Stage == state.Attaching }
+
+// Drifted reports how the source's catalog differed from t, at a time when the log ended at or below end.
+func (c *Core) Drifted(t *change.Table, d source.Drift, end uint64) {
+	o := c.current(t)
+	if o == nil || c.changing(o.Name) {
+		return
+	}
+	if d.Verdict == source.Reshaped {
+		if _, known := c.changes[o.Name]; !known || end == 0 {
+			c.reshape(o, changing{why: errors.New(d.Reason), after: end})
+		}
+		return
+	}
+	delete(c.changes, o.Name)
+	if o.Load.Stage == state.Attaching {
 		return
 	}
 	if d.Fingerprint != t.Fingerprint {
@@ -157,9 +174,18 @@ func (c *Core) spoil(o *state.Object, why string) {
 		return
 	}
 	c.missChanges(o)
-	c.mend(o, why)
-	if c.LastError = o.Name + ": " + why; !o.Load.Pending() {
+	c.outdate(o, why)
+}
+
+// outdate arranges the reload of an object whose rows in the sink no longer are the source's.
+func (c *Core) outdate(o *state.Object, why string) {
+	o.Whole = false
+	faultless := o.Fault == ""
+	if c.mend(o, why); !o.Load.Pending() {
+		c.LastError = o.Name + ": " + why
 		c.showFault(o)
+	} else if faultless {
+		o.Fault = ""
 	}
 }
 

@@ -34,7 +34,6 @@ func (c *Core) stepBehind(j *state.Job) (moved, handled bool) {
 			others = true
 		}
 	}
-	running := func(j *state.Job) bool { return j.Status == state.Running }
 	switch {
 	case awaitsLog(j) && slices.ContainsFunc(c.Jobs, running):
 		return false, true

@@ -25,9 +25,9 @@ func TestMain(m *testing.M) {
 // everything must arrive.
 func TestRandomEvents(t *testing.T) {
 	names := []string{"s.a", "s.b", "s.c"}
-	faults := []string{"limit", "down", "fence", "stall log"}
+	faults := []string{"limit", "down", "fence", "stall log", "discover"}
 	for _, name := range names {
-		for _, kind := range []string{"limit ", "refuse ", "crowded ", "stall ", "stale ", "unlogged "} {
+		for _, kind := range []string{"limit ", "refuse ", "crowded ", "stall ", "stale ", "unlogged ", "keyless "} {
 			faults = append(faults, kind+name)
 		}
 	}
@@ -37,7 +37,7 @@ func TestRandomEvents(t *testing.T) {
 		w := newWorld(t.Fatalf)
 		cadence := rapid.SampledFrom([]string{"continuous", "scheduled", "sync"}).Draw(t, "cadence")
 		w.set = Settings{Quota: quota.Draw(t, "quota"), Retries: 2, RetryInterval: 30 * time.Second, MaxRetainedLog: 100}
-		w.set.Ordered = rapid.Bool().Draw(t, "ordered")
+		w.set.Ordered, w.set.StopOnChange = rapid.Bool().Draw(t, "ordered"), rapid.Bool().Draw(t, "stop on a change")
 		if cadence == "scheduled" {
 			w.set.Next = func(t time.Time) time.Time { return t.Add(20 * time.Second) }
 		}
@@ -76,14 +76,14 @@ func TestRandomEvents(t *testing.T) {
 				w.apply(func(*Core) {})
 			},
 			"request": func(t *rapid.T) {
-				r := state.Request{Action: rapid.SampledFrom([]state.Action{state.Resync, state.Cancel, state.Continue, state.Resume, state.Pause}).Draw(t, "action")}
+				r := state.Request{Action: rapid.SampledFrom([]state.Action{state.Resync, state.Cancel, state.Continue, state.Resume, state.Pause, state.SyncNow}).Draw(t, "action")}
 				r.Objects = rapid.SliceOfN(name, 0, 1).Draw(t, "objects")
 				r.Jobs = []int64{running().LastJob}
 				w.requests = append(w.requests, r)
 				w.takeRequests()
 			},
 			"mishap": func(t *rapid.T) {
-				switch rapid.SampledFrom([]string{"crash", "crash", "signal", "timeout", "retain", "alter", "lose"}).Draw(t, "mishap") {
+				switch rapid.SampledFrom([]string{"crash", "crash", "signal", "timeout", "retain", "alter", "alter", "lose"}).Draw(t, "mishap") {
 				case "crash":
 					w.core = nil
 				case "signal":
@@ -95,8 +95,9 @@ func TestRandomEvents(t *testing.T) {
 				case "retain":
 					w.retained = 200
 				case "alter":
-					w.tables[name.Draw(t, "table")].shape++
-					needsUser = true
+					tab := w.tables[name.Draw(t, "table")]
+					tab.shape, tab.traced = tab.shape+1, rapid.Bool().Draw(t, "traced")
+					needsUser = needsUser || w.set.StopOnChange
 				case "lose":
 					w.faults["lost"], needsUser = true, true
 				}

@@ -31,11 +31,30 @@ func (c *Core) Request(r state.Request) {
 				o.Load.Outcome = state.Outcome{Status: state.Queued}
 			}
 		}
+	case state.SyncNow:
+		c.syncNow()
+	case state.Verify:
+		c.askVerify(r.Objects, r.Repair)
+	case state.Verified:
+		c.verified(r)
 	case state.Cancel:
 		for _, j := range c.Jobs {
 			if slices.Contains(r.Jobs, j.ID) {
 				c.cancel(j, "canceled on request")
 			}
+		}
+	}
+}
+
+// syncNow starts a run as soon as no job is open, or in a continuous pipeline cuts the waits for a retry short.
+func (c *Core) syncNow() {
+	if c.run.asked = c.set.Next != nil; !c.Continuous() {
+		return
+	}
+	c.log.resumeAt = time.Time{}
+	for _, o := range c.Objects {
+		if !resync(o.Load) {
+			o.Load.RetryAt = time.Time{}
 		}
 	}
 }
@@ -47,7 +66,7 @@ func (c *Core) resync(names []string) {
 		c.capture.prepared = false
 	}
 	for _, o := range c.Objects {
-		if len(names) > 0 && !slices.Contains(names, o.Name) {
+		if o.Gone || len(names) > 0 && !slices.Contains(names, o.Name) {
 			continue
 		}
 		if o.Whole {

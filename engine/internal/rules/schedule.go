@@ -13,6 +13,7 @@ import (
 type runState struct {
 	due    bool
 	active bool
+	asked  bool          // for a run besides those of the schedule
 	last   state.Outcome // of the latest job
 }
 
@@ -72,6 +73,8 @@ func (c *Core) openJobs() bool {
 		return false
 	case c.anyLoad(resync) && (c.run.active || !c.set.Once):
 		c.enlist(c.record(c.open(state.TruncateAndLoad)), resync)
+	case !c.run.active && c.run.asked:
+		c.run.asked, c.run.active = false, true
 	case !c.run.active:
 		return false
 	case c.anyLoad(historical):
@@ -128,6 +131,8 @@ func (c *Core) openHistorical(due func(state.Load) bool) {
 		if e := entry(j, o.Name); !e.Loading {
 			if e.Outcome = (state.Outcome{Status: state.Skipped, Reason: "left to another job"}); o.Whole {
 				e.Reason = "already loaded"
+			} else if o.Gone {
+				e.Outcome = o.Standing()
 			}
 		}
 	}

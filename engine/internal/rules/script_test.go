@@ -77,8 +77,13 @@ func (s *script) do(words []string) {
 		s.tables["s."+args[0]].Settings = args[1]
 	case "remove": // NAME
 		delete(s.tables, "s."+args[0])
-	case "alter": // NAME
-		s.tables["s."+args[0]].shape++
+	case "alter", "extend", "drop": // NAME; only extend needs no reload
+		t := s.tables["s."+args[0]]
+		t.shape, t.traced, t.gone = t.shape+1, command == "extend", command == "drop"
+	case "verified": // NAME DIFFERENCES, to be repaired
+		found := state.Verification{At: s.now, Different: s.number(args[1])}
+		s.requests = append(s.requests, state.Request{Action: state.Verified, Objects: []string{"s." + args[0]}, Found: found, Repair: true, Keys: []uint64{1}})
+		s.takeRequests()
 	case "shrink": // NAME loses a partition
 		s.tables["s."+args[0]].dropped++
 	case "write": // NAME ROWS, as one transaction
@@ -99,7 +104,7 @@ func (s *script) do(words []string) {
 		s.core = nil
 	case "wait": // DURATION
 		s.advance(s.duration(args[0]))
-	case "resync", "pause", "resume", "continue", "cancel": // [NAME or JOB]
+	case "resync", "pause", "resume", "continue", "cancel", "verify": // [NAME or JOB]
 		s.request(state.Action(command), args)
 	case "jobs": // those that changed since they were last shown or passed over; "jobs quietly" passes over
 		s.showJobs(len(args) > 0)
@@ -141,6 +146,11 @@ func (s *script) configure(key, value string) {
 		s.set.ManualReload = value == "false"
 	case "max_retained_log":
 		s.set.MaxRetainedLog = s.number(value)
+	case "on_schema_change":
+		s.set.StopOnChange = value == "stop"
+	case "verify":
+		every := s.duration(value)
+		s.set.NextVerify = func(t time.Time) time.Time { return t.Add(every) }
 	case "ordered":
 		s.set.Ordered = value == "true"
 	case "retained":
@@ -208,6 +218,9 @@ func (s *script) showJobs(quietly bool) {
 				text += fmt.Sprintf(" read %d of %d", e.Progress.Rows, e.Progress.Estimate)
 			}
 			text += outcome(e.Outcome) + "\n"
+			for _, note := range e.Notes {
+				text += "        " + note + "\n"
+			}
 		}
 		if text != s.shown[id] && !quietly {
 			s.say("%s", text)
@@ -225,6 +238,9 @@ func (s *script) showStatus() {
 			attached = " detached"
 		}
 		s.say("    %s%s%s%s", o.Name, attached, show(" offset", o.Offset), outcome(o.Standing()))
+	}
+	if len(st.Verifying) > 0 {
+		s.say("verifying %v", st.Verifying)
 	}
 	if st.WaitingOn != "" {
 		s.say("waiting on %s", st.WaitingOn)

@@ -20,13 +20,15 @@ type Kind string
 
 // The kinds.
 const (
-	Watch   Kind = "watch"   // polls the source: Observed, Drifted, Changed
+	Watch   Kind = "watch"   // polls the source: Observed, Drifted, Lost, Prepared
 	Prepare Kind = "prepare" // checks everything, and starts capture if need be: Started, Prepared, NotPrepared
 	Release Kind = "release" // gives up the log: Released
+	Evolve  Kind = "evolve"  // takes up the changes that Changing lists: Planned, Altered, Replaced, Dropped, NotEvolved
 	Attach  Kind = "attach"  // readies the loads that Awaiting lists: Attached, Setback
 	Fence   Kind = "fence"   // finds their floor: Fenced, Setback
 	Load    Kind = "load"    // reads one object: Split, Chunk, Loaded, Setback, Refused
 	Follow  Kind = "follow"  // reads the log: Flushed, LogEnded
+	Verify  Kind = "verify"  // verifies the objects in Verifying, and reports by requests
 )
 
 // The log counts as behind once its end of this long ago has not been reached.
@@ -53,6 +55,14 @@ func (c *Core) Tasks() (tasks []Task) {
 		return tasks
 	}
 
+	if len(c.Verifying) > 0 && !c.set.Once {
+		tasks = append(tasks, Task{Kind: Verify})
+	}
+	// The log rests meanwhile, since it would have to go back for the changing tables anyway.
+	evolving := len(c.Changing()) > 0
+	if evolving && slices.ContainsFunc(c.Jobs, running) {
+		tasks = append(tasks, Task{Kind: Evolve, Gen: int64(c.Checkpoint.Epoch)})
+	}
 	attaching := len(c.Awaiting(state.Attaching)) > 0
 	if attaching {
 		tasks = append(tasks, Task{Kind: Attach, Gen: int64(c.Checkpoint.Epoch)})
@@ -61,13 +71,13 @@ func (c *Core) Tasks() (tasks []Task) {
 		tasks = append(tasks, Task{Kind: Fence, Gen: int64(c.Checkpoint.Epoch)})
 	}
 	for w := range c.loads() {
-		if w.entry.Status == state.Running {
+		if w.entry.Status == state.Running && !c.changing(w.Name) {
 			tasks = append(tasks, c.ticket(w.Name))
 		}
 	}
 	// With nothing attached yet, the log would only be opened to be restarted.
 	anyAttached := slices.ContainsFunc(c.Objects, func(o *state.Object) bool { return o.Attached })
-	if c.follower() != nil && (anyAttached || !attaching) {
+	if c.follower() != nil && (anyAttached || !attaching) && !evolving {
 		tasks = append(tasks, Task{Kind: Follow, Gen: c.log.gen})
 	}
 	return tasks

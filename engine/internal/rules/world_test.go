@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -43,6 +44,8 @@ type table struct {
 	rows, read int64
 	// shape counts the changes to the columns, and dropped the partitions that are gone.
 	shape, dropped int
+	// traced is true if the last change to the columns needs no reload, and gone if the table was dropped.
+	traced, gone bool
 	// streamed is how often the log began to deliver one of its transactions.
 	streamed int
 	// written is how many rows are durable under each floor, and covered the floor of the last whole load.
@@ -211,6 +214,10 @@ func (w *world) step(t Task) bool {
 			w.retained = 0
 		}
 		w.apply(func(c *Core) { c.Released(gone, nil) })
+	case Evolve:
+		w.evolve()
+	case Verify:
+		return false
 	case Attach:
 		w.attach()
 	case Fence:
@@ -243,25 +250,28 @@ func (w *world) watch(t Task) {
 	w.apply(func(c *Core) {
 		c.Observed(t, source.Status{End: w.offset(w.end), Retained: w.retained}, w.now, err)
 		if c.Reading() {
-			w.inspect()
+			w.inspect(w.end)
 		}
 	})
 }
 
-func (w *world) inspect() {
+func (w *world) inspect(end uint64) {
 	for _, o := range w.core.Following() {
 		switch now := w.tables[o.Name].fingerprint(); {
 		case w.reshaped(o):
-			w.core.Drifted(o.Table, source.Drift{Verdict: source.Reshaped, Reason: "a column was added"})
+			w.core.Drifted(o.Table, source.Drift{Verdict: source.Reshaped, Reason: "a column was added"}, end)
 		case w.faults["stale "+o.Name]:
 			delete(w.faults, "stale "+o.Name)
-			w.core.Drifted(o.Table, source.Drift{Verdict: source.Stale, Reason: "an enum label was renamed", Fingerprint: o.Table.Fingerprint})
+			w.core.Drifted(o.Table, source.Drift{Verdict: source.Stale, Reason: "an enum label was renamed", Fingerprint: o.Table.Fingerprint}, end)
 		case o.Table.Fingerprint != now:
-			w.core.Drifted(o.Table, source.Drift{Verdict: source.Shrunk, Reason: "a partition was dropped", Fingerprint: now})
+			w.core.Drifted(o.Table, source.Drift{Verdict: source.Shrunk, Reason: "a partition was dropped", Fingerprint: now}, end)
 			if o.Load.Stage != state.Attaching && w.core.Find(o.Name).Table.Fingerprint != now {
 				w.fatalf("%s keeps its old fingerprint, so the same drift would be found again", o.Name)
 			}
 		}
+	}
+	if w.faults["discover"] {
+		w.core.Prepared(w.wanted(), nil)
 	}
 }
 
@@ -269,11 +279,47 @@ func (w *world) reshaped(o state.Object) bool {
 	return o.Table != nil && !strings.HasPrefix(o.Table.Fingerprint, strconv.Itoa(w.tables[o.Name].shape)+"/")
 }
 
-func (w *world) prepare() {
-	var wanted []Wanted
+func (w *world) describe(name string) *change.Table {
+	return &change.Table{Schema: "s", Name: name[len("s."):], Fingerprint: w.tables[name].fingerprint()}
+}
+
+// evolve takes one step for each changing object.
+func (w *world) evolve() {
+	w.apply(func(c *Core) {
+		for _, o := range c.Changing() {
+			plan := state.Plan{Table: w.describe(o.Name), Options: o.Options}
+			if w.reshaped(o) {
+				plan.Changes = "a column was added"
+			}
+			switch tab := w.tables[o.Name]; {
+			case w.faults["down"], w.faults["unalterable "+o.Name]:
+				c.NotEvolved(o, cmp.Or(w.sinkFault(o.Name), errRefused))
+			case o.Plan != nil:
+				c.Altered(o, !w.set.Ordered)
+			case tab.gone:
+				c.Dropped(o, "it was dropped")
+			case w.faults["keyless "+o.Name]:
+				c.Unfit(o, change.TableErrorf("it has no key"))
+			case tab.traced && o.Attached && plan.Changes != "":
+				c.Planned(o, &plan)
+			default:
+				c.Replaced(o, plan)
+			}
+		}
+	})
+}
+
+func (w *world) wanted() (wanted []Wanted) {
 	for _, name := range slices.Sorted(maps.Keys(w.tables)) {
-		wanted = append(wanted, w.tables[name].Wanted)
+		t := w.tables[name].Wanted
+		t.Gone = w.tables[name].gone
+		wanted = append(wanted, t)
 	}
+	return wanted
+}
+
+func (w *world) prepare() {
+	wanted := w.wanted()
 	w.apply(func(c *Core) {
 		switch start := c.NeedsStart(); {
 		case w.faults["limit"]:
@@ -298,15 +344,14 @@ func (w *world) attach() {
 	w.apply(func(c *Core) {
 		for _, ticket := range c.Awaiting(state.Attaching) {
 			o, _ := c.Loading(ticket)
-			a := Attachment{From: from, Reshaped: w.reshaped(o)}
-			a.Table = &change.Table{Schema: "s", Name: ticket.Object[len("s."):], Fingerprint: w.tables[ticket.Object].fingerprint()}
+			a := Attachment{From: from, Table: w.describe(ticket.Object)}
 			a.Options.Sweep = w.tables[ticket.Object].Settings != "append"
 			switch {
 			case w.faults["limit"]:
 				c.Setback(ticket, errLimit)
 			case w.faults["down"]:
 				c.Setback(ticket, errOutage)
-			case a.Reshaped && !o.Load.Asked:
+			case w.reshaped(o):
 				c.Setback(ticket, errChanged)
 			default:
 				c.Attached(ticket, a)
@@ -406,7 +451,7 @@ func (w *world) follow(t Task) bool {
 	case w.faults["stall log"], p.flushed && p.at == w.end && c.Continuous():
 		return false
 	case p.at >= p.goal:
-		w.apply(func(*Core) { w.inspect() })
+		w.apply(func(*Core) { w.inspect(0) })
 		return end(nil)
 	}
 

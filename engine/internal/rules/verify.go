@@ -1,0 +1,58 @@
+package rules
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/rowtide/rowtide/internal/state"
+)
+
+// scheduleVerify asks for a verification if one is due, and reports whether it changed anything.
+func (c *Core) scheduleVerify() bool {
+	if c.set.NextVerify == nil || len(c.Objects) == 0 || !c.VerifiedAt.IsZero() && c.set.NextVerify(c.VerifiedAt).After(c.now) {
+		return false
+	}
+	if !c.VerifiedAt.IsZero() {
+		c.askVerify(nil, c.set.Repair)
+	}
+	c.VerifiedAt = c.now
+	return true
+}
+
+func (c *Core) askVerify(names []string, repair bool) {
+	asked := map[string]bool{}
+	for _, o := range c.Objects {
+		if before, ok := c.Verifying[o.Name]; !o.Gone && (len(names) == 0 || slices.Contains(names, o.Name)) {
+			asked[o.Name] = before || repair
+		} else if ok {
+			asked[o.Name] = before
+		}
+	}
+	c.Verifying = asked
+}
+
+// verified records a result, and arranges its repair. That is a load which passes over all but the wrong keys, so it
+// has a floor like any other, and cannot overwrite a newer change.
+func (c *Core) verified(r state.Request) {
+	name := r.Objects[0]
+	if repair, ok := c.Verifying[name]; ok && (r.Repair || !repair) {
+		c.Verifying = maps.Clone(c.Verifying)
+		delete(c.Verifying, name)
+	}
+	o := c.Find(name)
+	if o == nil {
+		return
+	}
+	wrong := r.Found.Differences()
+	if o.Verified = r.Found; wrong == 0 && r.Found.Error == "" {
+		o.EqualAt = r.Found.At
+	}
+	if r.Repair && wrong > 0 && o.Whole && !o.Load.Pending() {
+		o.Load = state.Load{Stage: state.Fencing, Only: r.Keys, Outcome: state.Outcome{Status: state.Queued}}
+		if o.Load.Cause = fmt.Sprintf("repaired the keys that a verification found wrong (%d)", wrong); r.Keys == nil {
+			o.Load.Cause = fmt.Sprintf("reloaded: a verification found %d keys wrong", wrong)
+		}
+		c.syncNow()
+	}
+}
