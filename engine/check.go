@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -60,6 +61,9 @@ func Check(ctx context.Context, cfg Config) (*Findings, error) {
 	}
 	s, sourceErr, sinkErr := takeSurvey(ctx, cfg, st)
 	s.Config = append(s.Config, refusal...)
+	if sourceErr == nil && sinkErr == nil && s.lost == nil {
+		s.lost = s.orphaned(ctx, cfg, st)
+	}
 	if sourceErr = cmp.Or(sourceErr, s.lost); sourceErr == nil && !st.Checkpoint.IsZero() {
 		// A running pipeline acknowledges meanwhile, so the checkpoint is read again.
 		_, sourceErr = cfg.Source.Status(ctx, st.Memo, func() lsn.Position {
@@ -92,6 +96,7 @@ func savedState(ctx context.Context, db *store.Store, name string) (st *state.St
 	if err != nil {
 		st = new(state.State)
 	}
+	st.Afresh = st.Afresh || slices.ContainsFunc(requests, func(r state.Request) bool { return r.Action == state.Afresh })
 	return st, requests, err
 }
 
@@ -110,6 +115,9 @@ type survey struct {
 func takeSurvey(ctx context.Context, cfg Config, st *state.State) (s *survey, sourceErr, sinkErr error) {
 	s = &survey{owner: st.Owner, adopt: takesOver(cfg, st)}
 	sourceErr = s.askSource(ctx, cfg, st)
+	if _, err := scanner(cfg.Sink); err != nil && cfg.VerifySchedule != nil {
+		s.refuse("", "`verify` is set, but this sink cannot be read back", "remove it")
+	}
 	s.Sink, sinkErr = cfg.Sink.Check(ctx, st.SinkMemo, s.fit())
 	return s, sourceErr, sinkErr
 }
@@ -129,6 +137,22 @@ func (s *survey) askSource(ctx context.Context, cfg Config, st *state.State) err
 		s.lost, err = err, nil
 	}
 	return err
+}
+
+// orphaned notices a state that is lost, by the rows that its pipeline left in the sink. Not every source shows it.
+func (s *survey) orphaned(ctx context.Context, cfg Config, st *state.State) error {
+	readable, ok := cfg.Sink.(sink.Scanner)
+	if !ok || st.Memo != "" || !st.Checkpoint.IsZero() || st.Renew || st.Afresh || s.adopt {
+		return nil
+	}
+	for _, t := range s.fit() {
+		if held, err := readable.Holds(ctx, t); err != nil {
+			return err
+		} else if held {
+			return fmt.Errorf("%w: the sink has rows of %s from this pipeline, but %s has no state for it", change.ErrHistoryLost, t.ID(), cfg.State)
+		}
+	}
+	return nil
 }
 
 // fit returns the chosen tables that have a shape.

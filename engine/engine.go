@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rowtide/rowtide/engine/internal/rules"
+	"github.com/rowtide/rowtide/internal/state"
 	"github.com/rowtide/rowtide/internal/store"
 )
 
@@ -64,10 +65,17 @@ func Drop(ctx context.Context, cfg Config) ([]string, error) {
 	defer claim.Close()
 	lines, err := cfg.Source.Release(ctx, st.Memo)
 	if err == nil {
-		err = claim.Delete(ctx)
+		err = forget(ctx, db, claim, cfg.Name, true)
 	}
 	if err != nil {
 		return lines, err
 	}
 	return append(lines, fmt.Sprintf("removed the state of %s from %s", cfg.Name, cfg.State)), nil
+}
+
+func forget(ctx context.Context, db *store.Store, claim *store.Claim, name string, dropped bool) error {
+	if err := claim.Delete(ctx); err != nil || !dropped {
+		return err
+	}
+	return db.Ask(ctx, name, state.Request{Action: state.Afresh})
 }

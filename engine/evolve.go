@@ -111,7 +111,7 @@ func migrate(was, next *change.Table, ev source.Evolution) (m sink.Migration, si
 			return m, false
 		case j < 0:
 			m.Dropped = append(m.Dropped, c.Name)
-		case next.Columns[j].Type != c.Type || next.Columns[j].Nullable != c.Nullable || next.Columns[j].Places != c.Places:
+		case next.Columns[j] != renamedColumn(c, name):
 			return m, false
 		case name != c.Name && was.Index(name) >= 0:
 			return m, false
@@ -131,6 +131,11 @@ func migrate(was, next *change.Table, ev source.Evolution) (m sink.Migration, si
 		m.Added = append(m.Added, c.Name)
 	}
 	return m, true
+}
+
+func renamedColumn(c change.Column, name string) change.Column {
+	c.Name = name
+	return c
 }
 
 // alter carries an object's plan out in the sink.

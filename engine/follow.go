@@ -82,7 +82,7 @@ func (p *pass) run(ctx context.Context, recovered func()) (err error) {
 	err = p.apply(func(c *rules.Core) {
 		memo, from, wanted = c.Memo, c.Checkpoint, c.BeginPass(p.ticket)
 		for _, o := range c.Following() {
-			followed = append(followed, source.Followed{Table: o.Table, From: o.From})
+			followed = append(followed, source.Followed{Table: o.Table, From: o.From, Keeps: !o.Options.Sweep})
 			p.to = append(p.to, p.destinationOf(o))
 		}
 	})

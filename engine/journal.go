@@ -55,6 +55,9 @@ func (l *journal) ended(j *state.Job) {
 }
 
 func (l *journal) taken(r state.Request) {
+	if r.Action == state.Afresh {
+		return
+	}
 	if r.Action != state.Verified {
 		l.logger.Info("request taken", "action", r.Action)
 		return

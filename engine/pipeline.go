@@ -88,7 +88,7 @@ func execute(ctx context.Context, cfg Config, once bool) error {
 	err = p.supervise(lasting)
 	if st.Memo == "" && st.LastJob == 0 && !st.Renew && !st.Paused && p.unsaved == nil {
 		// A start that came to nothing, such as one with a mistyped database, leaves no pipeline behind.
-		if dropErr := claim.Delete(lasting); dropErr != nil {
+		if dropErr := forget(lasting, db, claim, st.Name, st.Afresh); dropErr != nil {
 			return errors.Join(err, dropErr)
 		}
 	}

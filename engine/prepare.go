@@ -39,6 +39,9 @@ func (p *pipeline) prepareOnce(ctx context.Context, ticket rules.Task) error {
 	if s.stops(st) {
 		return &s.Findings
 	}
+	if err := s.orphaned(ctx, p.Config, st); err != nil {
+		return err
+	}
 	if err := p.Sink.Claim(ctx, st.SinkMemo, func(memo string) error {
 		return p.apply(func(c *rules.Core) { c.SinkMemo = memo })
 	}); err != nil {

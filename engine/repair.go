@@ -50,5 +50,5 @@ func scanner(s sink.Sink) (sink.Scanner, error) {
 	if s, ok := s.(sink.Scanner); ok {
 		return s, nil
 	}
-	return nil, change.TableErrorf("this sink cannot be read back, so it cannot be verified; `rowtide resync` sends a table again")
+	return nil, change.TableErrorf("this sink cannot be read back, so it cannot be verified; give the pipeline's --sink, or send a table again with `rowtide resync`")
 }

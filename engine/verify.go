@@ -56,6 +56,9 @@ func (v *Verdict) Differences() int64 { return v.Missing.Count + v.Extra.Count +
 // Verify compares the values of tables in the source and the sink, under live writes. It needs the log to be followed
 // meanwhile, and does that itself if no process is running. Repairs are made by whichever process follows it.
 func Verify(ctx context.Context, cfg Config, opt VerifyOptions) ([]Verdict, error) {
+	if _, err := scanner(cfg.Sink); err != nil {
+		return nil, err
+	}
 	v, err := openVerifier(ctx, cfg)
 	if err != nil {
 		return nil, err

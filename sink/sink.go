@@ -66,7 +66,7 @@ type Migration struct {
 }
 
 // Scanner is a Sink that can be read back. Its keys and sums mean something only to itself, and the bytes of a key
-// are valid only during the call that is given them.
+// are valid only during the call that is given them. Only Remove needs a Claim.
 type Scanner interface {
 	// Digest gives, for each row of b in turn, the key and the sum that Scan would give once it was written.
 	Digest(ctx context.Context, t Table, b *change.Batch, yield func(key []byte, sum uint64)) error
@@ -75,6 +75,8 @@ type Scanner interface {
 	Scan(ctx context.Context, t Table, since lsn.Version, yield func(Stored) error) error
 	// Remove is Sweep for the chosen keys alone.
 	Remove(ctx context.Context, t Table, line lsn.Version, chosen func(key []byte) bool) error
+	// Holds reports whether the destination has rows, and the mark of t's owner.
+	Holds(ctx context.Context, t Table) (bool, error)
 	// KeyText writes a key for people.
 	KeyText(t Table, key []byte) string
 }

@@ -150,6 +150,8 @@ type Followed struct {
 	// From is the lowest position value at which a transaction counts. Earlier ones may have another shape, and
 	// are skipped undecoded.
 	From uint64
+	// Keeps is true if the sink keeps rows that leave unlogged, so that their leaving calls for no reload.
+	Keeps bool
 }
 
 // Log is one pass over the log, in commit order. Only Acknowledge may be called during another method.

@@ -18,6 +18,7 @@ const softMemoryLimit = 200 << 20
 const (
 	exitFailed     = 1
 	exitUsage      = 2
+	exitDiffers    = 3
 	exitIncomplete = 75 // EX_TEMPFAIL
 )
 
@@ -62,6 +63,8 @@ func exitStatus(err error) int {
 	switch {
 	case usage, checked && engine.Blocked(findings.Config):
 		return exitUsage
+	case errors.Is(err, errDiffers):
+		return exitDiffers
 	case errors.Is(err, engine.ErrIncomplete):
 		return exitIncomplete
 	}

@@ -49,14 +49,10 @@ func (a *app) resync(ctx context.Context, tables []string) error {
 		return err
 	}
 	request, what := state.Request{Action: state.Resync}, fmt.Sprintf("reload every table of %q", p.name)
-	for _, table := range tables {
-		name, err := resolve(st, table)
-		if err != nil {
-			return err
-		}
-		if !slices.Contains(request.Objects, name) {
-			request.Objects = append(request.Objects, name)
-		}
+	if request.Objects, err = resolveAll(st, tables); err != nil {
+		return err
+	}
+	if len(tables) > 0 {
 		what = "reload " + strings.Join(request.Objects, ", ")
 	}
 	if err = a.ask(ctx, p, request, what); err == nil && st.Paused {
@@ -76,6 +72,19 @@ func (a *app) resyncWithoutState(ctx context.Context, cfg *config.Config) error 
 	defer s.Close()
 	a.say("Pipeline %q has no state in %s, so it will start afresh.", cfg.Name, cfg.State)
 	return a.ask(ctx, pipeline{s, cfg.Name}, state.Request{Action: state.Resync}, fmt.Sprintf("reload every table of %q", cfg.Name))
+}
+
+func resolveAll(st *state.State, tables []string) (names []string, err error) {
+	for _, table := range tables {
+		name, err := resolve(st, table)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names, nil
 }
 
 // resolve returns the object that a name means. One without a dot is in the source's default schema.

@@ -40,7 +40,7 @@ func (a *app) root() *cobra.Command {
 With no sink it prints Debezium's events, one to a line.
 
 Flags beat the environment (ROWTIDE_SOURCE and so on), which beats the configuration file.
-Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 75 deferred or skipped.`,
+Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 3 differences, 75 deferred or skipped.`,
 		Example: `  rowtide run --source postgres://app@localhost/shop | jq .after
   rowtide run --source postgres://app@localhost/shop --sink clickhouse://localhost:9000/shop
   rowtide run --source mysql://app@localhost/shop --sink kafka://localhost:9092/shop`,
@@ -67,8 +67,8 @@ Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 75 deferred or sk
 
 	root.AddCommand(
 		a.runCommand(), a.syncCommand(), a.checkCommand(), a.initCommand(), a.statusCommand(), a.jobsCommand(),
-		a.offsetCommand(), a.resyncCommand(), a.pauseCommand(), a.resumeCommand(), a.cancelCommand(), a.dropCommand(),
-		completionCommand(),
+		a.offsetCommand(), a.resyncCommand(), a.pauseCommand(), a.resumeCommand(), a.cancelCommand(), a.verifyCommand(),
+		a.dropCommand(), completionCommand(),
 	)
 	a.completeFlags(root)
 	return root

@@ -39,18 +39,30 @@ func (c *Config) decode(root value, g Given, scope Scope) error {
 		"rows_per_second":  when(all, parsed(&c.RowsPerSecond, whole[int](1, math.MaxInt32))),
 		"resync":           when(all, c.readResync),
 		"auto_reload":      when(all, c.readAutoReload),
-		"on_schema_change": when(all, checked(new(string), checkSchemaChange)),
+		"on_schema_change": when(all, parsed(&c.StopOnSchemaChange, parseSchemaChange)),
+		"verify":           when(all, c.readVerify),
 		"max_retained_log": when(all, parsed(&c.MaxRetainedLog, parseSize)),
 		"history":          when(all, parsed(&c.History, whole[int](1, math.MaxInt32))),
 		"flush_interval":   when(all, parsed(&c.FlushInterval, duration(time.Millisecond))),
 	})
 }
 
-func checkSchemaChange(policy string) error {
-	if policy != "stop" {
-		return errors.New(`must be "stop": applying schema changes is not supported yet`)
+func parseSchemaChange(policy string) (stop bool, err error) {
+	if policy != "apply" && policy != "stop" {
+		return false, errors.New("must be apply or stop, not " + quote(policy))
 	}
-	return nil
+	return policy == "stop", nil
+}
+
+func (c *Config) readVerify(v value) error {
+	err := v.fields(keys{
+		"schedule": parsed(&c.VerifySchedule, parseSchedule),
+		"repair":   parsed(&c.VerifyRepair, parseBool),
+	})
+	if err == nil && c.VerifySchedule == nil {
+		return v.errorf(`needs a schedule that is an interval or a cron line, as in {schedule: 1d, repair: true}`)
+	}
+	return err
 }
 
 func (c *Config) readAutoReload(v value) error {

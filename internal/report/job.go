@@ -30,6 +30,8 @@ type JobObject struct {
 	Counts
 	Offset   *Offset   `json:"offset"`
 	Progress *Progress `json:"progress"`
+	// Notes holds changes to the table, and why it was reloaded.
+	Notes []string `json:"notes"`
 }
 
 // Counts measures the rows of a job, or of one of its objects.
@@ -56,8 +58,9 @@ func NewJob(pipeline string, j *state.Job) Job {
 		Counts: newCounts(j.Total()), Offset: NewOffset(j.Offset), Objects: []JobObject{},
 	}
 	for _, o := range j.Objects {
-		doc.Objects = append(doc.Objects,
-			JobObject{o.Name, newOutcome(o.Outcome), newCounts(o.Counts), NewOffset(j.OffsetOf(o)), newProgress(o.Progress)})
+		doc.Objects = append(doc.Objects, JobObject{
+			o.Name, newOutcome(o.Outcome), newCounts(o.Counts), NewOffset(j.OffsetOf(o)), newProgress(o.Progress), append([]string{}, o.Notes...),
+		})
 	}
 	return doc
 }
@@ -82,6 +85,20 @@ func (j Job) took() string {
 		return none
 	}
 	return Span(j.FinishedAt.Sub(*j.StartedAt))
+}
+
+// changes gives the first of the objects' notes.
+func (j Job) changes() string {
+	var notes []string
+	for _, o := range j.Objects {
+		for _, note := range o.Notes {
+			notes = append(notes, o.Name+": "+note)
+		}
+	}
+	if len(notes) > 1 {
+		return notes[0] + ", and " + strconv.Itoa(len(notes)-1) + " more"
+	}
+	return join(notes...)
 }
 
 func adjusted(n int64) string {
@@ -117,7 +134,7 @@ func (j Job) Text() string {
 	for _, o := range j.Objects {
 		rows = append(rows, []string{
 			o.Name, string(o.Status), humanize.Comma(o.RowsIngested), humanize.Comma(o.RowsLoaded), o.Offset.String(),
-			o.Latency.String(), o.Progress.String(), join(o.note(), adjusted(o.ValuesAdjusted)),
+			o.Latency.String(), o.Progress.String(), join(o.note(), join(o.Notes...), adjusted(o.ValuesAdjusted)),
 		})
 	}
 	if len(rows) > 0 {
@@ -152,7 +169,7 @@ func (jobs Jobs) Text() string {
 		}
 		rows = append(rows, []string{
 			strconv.FormatInt(j.ID, 10), string(j.Type), string(j.Status), stamp(j.StartedAt), j.took(),
-			humanize.Comma(j.RowsLoaded), j.Offset.String(), latency, j.note(),
+			humanize.Comma(j.RowsLoaded), j.Offset.String(), latency, join(j.note(), j.changes()),
 		})
 	}
 	var b strings.Builder

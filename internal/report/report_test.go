@@ -65,10 +65,10 @@ func TestJobJSON(t *testing.T) {
 		"rows_ingested": 1201, "rows_loaded": 4, "bytes": 90, "values_adjusted": 1,
 		"latency": {"min_ms": 41.2, "mean_ms": 482250, "max_ms": 1926000},
 		"objects": [
-			{"name": "public.orders", `+deferred+`, `+offset+`, "progress": null,
+			{"name": "public.orders", `+deferred+`, `+offset+`, "progress": null, "notes": [],
 			 "rows_ingested": 1200, "rows_loaded": 3, "bytes": 90, "values_adjusted": 1,
 			 "latency": {"min_ms": 41.2, "mean_ms": 1000, "max_ms": 2000}},
-			{"name": "public.注文", "status": "completed", "reason": null, "retry_at": null, `+offset+`, "progress": null,
+			{"name": "public.注文", "status": "completed", "reason": null, "retry_at": null, `+offset+`, "progress": null, "notes": [],
 			 "rows_ingested": 1, "rows_loaded": 1, "bytes": 0, "values_adjusted": 0,
 			 "latency": {"min_ms": 1926000, "mean_ms": 1926000, "max_ms": 1926000}}]}`, NewJob("shop", deferredJob()))
 }

@@ -61,6 +61,9 @@ type Object struct {
 	// Detached is true if a fault has taken the object off the log, so that only a reload brings it up to date.
 	Detached       bool  `json:"detached"`
 	ValuesAdjusted int64 `json:"values_adjusted"`
+
+	Verification *Verification `json:"verification"`
+	LastEqualAt  *time.Time    `json:"last_equal_at"`
 }
 
 // LoadStatus reports on a pipeline as it stands at now.
@@ -114,6 +117,7 @@ func newStatus(st *state.State, requests []state.Request, running bool, now time
 		doc.Objects = append(doc.Objects, Object{
 			Name: o.Name, Outcome: newOutcome(o.Standing()), Offset: NewOffset(o.Offset), Progress: newProgress(o.Load.Progress),
 			Detached: !o.Attached && o.Fault != "", ValuesAdjusted: o.Adjusted,
+			Verification: newVerification(o.Verified), LastEqualAt: moment(o.EqualAt),
 		})
 	}
 	return doc
@@ -161,11 +165,15 @@ func (s Status) Text() string {
 		if o.Detached {
 			status += ", detached"
 		}
-		objects = append(objects, []string{o.Name, status, o.Offset.String(), o.Progress.String(), join(o.note(), adjusted(o.ValuesAdjusted))})
+		equal := ""
+		if o.LastEqualAt != nil {
+			equal = stamp(o.LastEqualAt)
+		}
+		objects = append(objects, []string{o.Name, status, o.Offset.String(), equal, o.Progress.String(), join(o.note(), adjusted(o.ValuesAdjusted))})
 	}
 	if len(objects) > 0 {
 		b.WriteString("\n")
-		table(&b, []string{"OBJECT", "STATUS", "OFFSET", "PROGRESS", "NOTE"}, objects)
+		table(&b, []string{"OBJECT", "STATUS", "OFFSET", "LAST FOUND EQUAL", "PROGRESS", "NOTE"}, objects)
 	}
 	return b.String()
 }

@@ -32,4 +32,6 @@ const (
 	SyncNow  Action = "sync" // start a scheduled run at once
 	Verify   Action = "verify"
 	Verified Action = "verified"
+	// Afresh is all that `drop` leaves. It tells the next start that no state was lost.
+	Afresh Action = "afresh"
 )

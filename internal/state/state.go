@@ -71,6 +71,8 @@ type Pipeline struct {
 	Paused bool `json:"paused,omitempty"`
 	// Renew is true from a resync of the whole pipeline until its first floor: lost history is then no obstacle.
 	Renew bool `json:"renew,omitempty"`
+	// Afresh is true if the pipeline's forerunner was dropped on purpose.
+	Afresh bool `json:"afresh,omitempty"`
 	// Broken is true once the log could not be followed from the checkpoint, until that moves. The fault may lie
 	// further on, where no look at the log's state finds it, so a resync does not wait to meet it again.
 	Broken bool `json:"broken,omitempty"`

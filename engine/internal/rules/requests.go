@@ -31,6 +31,8 @@ func (c *Core) Request(r state.Request) {
 				o.Load.Outcome = state.Outcome{Status: state.Queued}
 			}
 		}
+	case state.Afresh:
+		c.Afresh = true
 	case state.SyncNow:
 		c.syncNow()
 	case state.Verify:
