@@ -113,8 +113,8 @@ func (p *kafkaProxy) relay(ctx context.Context, client net.Conn) {
 func (f *kafkaFault) inflict(ctx context.Context, client, server net.Conn, request []byte) {
 	defer close(f.done)
 	if f.release != nil {
-		client.Close()
 		close(f.caught)
+		client.Close()
 		select {
 		case <-f.release:
 		case <-ctx.Done():
