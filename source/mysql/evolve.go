@@ -2,34 +2,130 @@ package mysql
 
 import (
 	"context"
+	"errors"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/mysql/internal/binlog"
+	"github.com/rowtide/rowtide/source/mysql/internal/catalog"
+	"github.com/rowtide/rowtide/source/mysql/internal/ddl"
+	"github.com/rowtide/rowtide/source/mysql/internal/session"
+	"github.com/rowtide/rowtide/source/mysql/internal/trace"
+	"github.com/rowtide/rowtide/source/mysql/internal/value"
 )
 
-// Evolve finds the table that has the name now. It traces nothing, so every change is followed by a reload.
-func (s *Source) Evolve(ctx context.Context, _ string, t *change.Table, _ lsn.Offset) (ev source.Evolution, err error) {
-	drifts, err := s.Inspect(ctx, []*change.Table{t})
-	if err != nil {
-		return ev, err
+// looks is how often Evolve reads the catalog of a table that keeps changing, before it leaves that to a retry.
+const looks = 8
+
+// Evolve replays the log's statements up to its end, reads the catalog, and replays on to the new end. If no more of
+// them named the table, the catalog reflects exactly those replayed.
+func (s *Source) Evolve(ctx context.Context, memo string, t *change.Table, checkpoint lsn.Offset) (ev source.Evolution, err error) {
+	r := replay{Source: s, memo: memo, table: t, at: checkpoint.Position}
+	saved, foreign := catalog.ShapeOf(t)
+	if foreign != nil {
+		saved = new(catalog.Shape)
 	}
-	if drifts[0].Verdict == source.Reshaped {
-		ev.Changes = []string{drifts[0].Reason}
+	err = s.pool.With(ctx, func(conn *session.Conn) error {
+		r.trace = trace.New(ddl.Context{FoldCase: conn.Server.FoldCase}.Name(t.Schema, t.Name), saved)
+		return nil
+	})
+	if err == nil {
+		err = r.catchUp(ctx)
 	}
-	found, err := s.Tables(ctx)
-	for _, f := range found {
-		if f.Table.ID() == t.ID() {
-			ev.Found = f
+	for look := 0; err == nil; look++ {
+		if look == looks {
+			return ev, session.Transientf("%s is being altered without a pause, so its shape cannot be read yet", t.ID())
+		}
+		statements := r.trace.Statements
+		err = s.pool.With(ctx, func(conn *session.Conn) error {
+			found, err := catalog.Find(conn, t, r.trace.Key())
+			if err == nil {
+				ev, err = r.trace.Conclude(conn, found, checkpoint.Value, r.end)
+			}
+			return err
+		})
+		if err != nil {
+			break
+		}
+		lost := r.lost
+		if err = r.catchUp(ctx); r.trace.Statements == statements && r.lost == lost {
+			break
 		}
 	}
-	return ev, err
+	return ev, session.OfTable(t.ID(), err)
 }
 
-// Fill has no added column to fill.
-func (*Source) Fill(into *change.Batch) error {
-	for i := range into.Columns {
-		into.Columns[i].PushMissing(change.Absent)
+// replay feeds a trace from the log.
+type replay struct {
+	*Source
+	memo  string
+	table *change.Table
+	trace *trace.Trace
+	at    lsn.Position
+	end   uint64
+	lost  bool
+}
+
+// catchUp replays up to where the log ends now.
+func (r *replay) catchUp(ctx context.Context) error {
+	return r.pool.With(ctx, func(conn *session.Conn) error {
+		// A statement holds the table's lock until it is both in the log and in the catalog.
+		if err := catalog.Await(conn, r.table); err != nil {
+			return err
+		}
+		end, err := endOfLog(conn)
+		if err == nil {
+			err = catalog.Await(conn, r.table)
+		}
+		if r.end = end.Value; err != nil || r.lost {
+			return err
+		}
+		err = r.scanTo(conn, end)
+		if r.lost = errors.Is(err, change.ErrHistoryLost) || session.Is(err, session.Denied); r.lost {
+			r.trace.Doubt("the log of its changes cannot be read")
+			return nil
+		}
+		return err
+	})
+}
+
+func (r *replay) scanTo(conn *session.Conn, end logEnd) error {
+	var place binlog.Place
+	err := sameServer(conn, r.memo)
+	if err == nil {
+		place, err = locate(conn, r.at, end)
+	}
+	if err != nil || place.Value == end.Value {
+		return err
+	}
+	reader, err := r.read(conn, place, 0, nil)
+	if err != nil {
+		return err
+	}
+	for reader.Watch = r.trace.Apply; err == nil && reader.Reached() < end.Value; {
+		err = reader.Step()
+	}
+	r.at = reader.Place.Position()
+	return err
+}
+
+// Fill gives what the last evolution found for the columns that it added.
+func (s *Source) Fill(into *change.Batch) error {
+	shape, err := catalog.ShapeOf(into.Table)
+	if err != nil {
+		return err
+	}
+	columns, err := value.Columns(into.Table, shape, &s.charsets)
+	if err != nil {
+		return err
+	}
+	for i, c := range columns {
+		if was, fill := catalog.Before(shape.Steps[shape.Carried:], c.Name); was != "" {
+			into.Columns[i].PushMissing(change.Absent)
+		} else if err := c.PushFill(&into.Columns[i], fill); err != nil {
+			return err
+		}
 	}
 	into.Add(change.Row{Op: change.Read}, 0)
 	return nil

@@ -64,10 +64,21 @@ func (s *Source) Inspect(ctx context.Context, tables []*change.Table) (drifts []
 	return drifts, nil
 }
 
-// Include only confirms the table's shape, since the log carries every table.
+// Include only confirms the table's shape and notes when it was seen, since the log carries every table.
 func (s *Source) Include(ctx context.Context, _ string, t *change.Table) (fingerprint string, err error) {
-	err = s.pool.With(ctx, func(conn *session.Conn) (err error) {
-		fingerprint, err = catalog.Match(conn, t)
+	err = s.pool.With(ctx, func(conn *session.Conn) error {
+		end, err := endOfLog(conn)
+		if err == nil {
+			fingerprint, err = catalog.Match(conn, t)
+		}
+		if err != nil {
+			return err
+		}
+		shape, err := catalog.Parse(fingerprint)
+		if shape.Seen == 0 || shape.Seen > end.Value { // the latter is of a log that was reset
+			shape.History = catalog.History{Seen: end.Value}
+		}
+		fingerprint = shape.Fingerprint()
 		return err
 	})
 	return fingerprint, session.OfTable(t.ID(), err)

@@ -6,6 +6,7 @@ import (
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/mysql/internal/ddl"
 	"github.com/rowtide/rowtide/source/mysql/internal/session"
 	"github.com/rowtide/rowtide/source/mysql/internal/value"
 )
@@ -22,6 +23,9 @@ type Reader struct {
 	Time int64
 	// Place is the last boundary.
 	Place Place
+	// Watch, if set, is told of each statement, and the position value of its transaction. A doubtful one may not have
+	// done what it says.
+	Watch func(at uint64, clauses []ddl.Clause, doubtful bool)
 
 	events   events
 	inflater inflater

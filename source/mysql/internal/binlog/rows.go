@@ -89,7 +89,7 @@ func (m *image) choose(c *cursor, wanted []int) bool {
 			m.count++
 		}
 	}
-	return m.count == len(m.cells) || !slices.ContainsFunc(wanted, func(i int) bool { return !bit(m.present, i) })
+	return m.count == len(m.cells) || !slices.ContainsFunc(wanted, func(i int) bool { return i >= 0 && !bit(m.present, i) })
 }
 
 // read finds the cells of the row at the start of b, and returns what follows it.
@@ -175,6 +175,9 @@ func (r *Reader) addRow(t *table, op change.Op, size int) error {
 // moved compares bytes, as sinks do, whatever the collation holds equal.
 func (t *table) moved() bool {
 	for _, i := range t.identifying {
+		if t.at[i] < 0 {
+			continue
+		}
 		before, after := t.before.cells[t.at[i]], t.after.cells[t.at[i]]
 		if (before == nil) != (after == nil) || !bytes.Equal(before, after) {
 			return true
@@ -185,7 +188,13 @@ func (t *table) moved() bool {
 
 func (t *table) push(vectors []change.Vector, m *image) error {
 	for i, c := range t.columns {
-		if err := c.PushLogged(&vectors[i], m.cells[t.at[i]]); err != nil {
+		var err error
+		if at := t.at[i]; at >= 0 {
+			err = c.PushLogged(&vectors[i], m.cells[at])
+		} else {
+			err = c.PushFill(&vectors[i], t.fills[i])
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/source/mysql/internal/catalog"
@@ -29,7 +28,7 @@ func (r *Reader) query(e *event) (boundary bool, err error) {
 	if !ok {
 		return false, r.events.damaged("a statement cannot be read")
 	}
-	if !r.control(statement) && len(r.tables) > 0 {
+	if !r.control(statement) && (len(r.tables) > 0 || r.Watch != nil) {
 		context := ddl.Context{Database: string(database), Mode: sqlMode(settings), MariaDB: r.server.MariaDB, FoldCase: r.server.FoldCase}
 		// A statement that failed is logged if it did part of its work. One that is specific to its session may
 		// have met a temporary table of the same name.
@@ -86,11 +85,22 @@ func (r *Reader) control(statement []byte) bool {
 }
 
 func (r *Reader) apply(clauses []ddl.Clause, doubtful bool) {
+	if r.Watch != nil {
+		r.Watch(r.txn.start, clauses, doubtful)
+	}
 	for _, t := range r.tables {
+		if !r.follows(t) {
+			continue
+		}
+		steps := t.shape.After(r.txn.start)
+		traced := len(steps) > 0 && steps[0].At == r.txn.start
+		if traced {
+			t.fields = nil // the next table map means something else, even if it is the same
+		}
 		var changed, stale string
 		for _, c := range clauses {
-			if !r.follows(t) {
-				break
+			if traced && c.Kind.Defines() && c.Table == t.name || c.Kind == ddl.RemoveRows && t.keeps {
+				continue
 			}
 			if c.Kind == ddl.Truncate && c.Table == t.name && !doubtful {
 				r.batches[t.index].Truncate(r.row(t, change.Truncate))
@@ -159,7 +169,7 @@ func (t *table) spoiledBy(c ddl.Clause) string {
 	switch {
 	case c.Kind == ddl.Write && c.Table.Schema == t.name.Schema:
 		return "a session logged a write to its database as a statement; set binlog_format to ROW for every session"
-	case t.mayBe(c.Table) || t.mayBe(c.To):
+	case c.Table.MayBe(t.name) || c.To.MayBe(t.name):
 		return "a statement that is not in UTF-8 may name it; run DDL in a session that uses utf8mb4"
 	case c.Table != t.name || t.isIdle(c):
 		return ""
@@ -178,14 +188,6 @@ func (t *table) spoiledBy(c ddl.Clause) string {
 	default:
 		return ""
 	}
-}
-
-// mayBe reports whether a name in some other character set could be the table's.
-func (t *table) mayBe(n ddl.Name) bool {
-	could := func(written, name string) bool {
-		return written == name || !utf8.ValidString(written) && utf8.RuneCountInString(name) < len(name)
-	}
-	return n != t.name && could(n.Schema, t.name.Schema) && could(n.Table, t.name.Table)
 }
 
 func printable(name string) string { return strings.ToValidUTF8(name, "?") }

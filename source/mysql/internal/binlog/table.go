@@ -17,6 +17,7 @@ type table struct {
 	*change.Table
 	index int // of its batch
 	from  uint64
+	keeps bool
 	name  ddl.Name
 	hash  uint64
 
@@ -30,8 +31,9 @@ type table struct {
 	// described is its last table map, from after the name.
 	described []byte
 	fields    []field
-	// at says which of fields each of columns is.
+	// at says which of fields each of columns is. One that was added later has -1, and its value in fills.
 	at            []int
+	fills         [][]byte
 	before, after image
 
 	// count is the number of rows so far in the transaction at counted.
@@ -39,7 +41,7 @@ type table struct {
 }
 
 func newTable(index int, f source.Followed, foldCase bool, charsets *value.Charsets) *table {
-	t := &table{Table: f.Table, index: index, from: f.From, name: ddl.Name{Schema: f.Table.Schema, Table: f.Table.Name}}
+	t := &table{Table: f.Table, index: index, from: f.From, keeps: f.Keeps, name: ddl.Name{Schema: f.Table.Schema, Table: f.Table.Name}}
 	if t.hash = hash([]byte(t.ID())); foldCase {
 		t.name = folded(t.name)
 	}
@@ -106,15 +108,20 @@ func (r *Reader) describe(t *table, described []byte) {
 		r.stale(t, "the server logged its rows without column names; set binlog_row_metadata to FULL")
 		return
 	}
-	if difference := t.compare(); difference != "" {
+	steps := t.shape.After(r.txn.start)
+	if difference := t.compare(steps); difference != "" {
 		r.fail(t, catalog.Changed(t.Table, difference))
 		return
 	}
-	t.at = t.at[:0]
+	t.at, t.fills = t.at[:0], t.fills[:0]
 	for _, c := range t.columns {
-		at := t.field(c.Name)
-		c.SetLabels(t.fields[at].labels)
-		t.at = append(t.at, at)
+		at := -1
+		name, fill := catalog.Before(steps, c.Name)
+		if name != "" {
+			at = t.field(name)
+			c.SetLabels(t.fields[at].labels)
+		}
+		t.at, t.fills = append(t.at, at), append(t.fills, fill)
 	}
 	t.before.cells, t.after.cells = make([][]byte, len(t.fields)), make([][]byte, len(t.fields))
 }
@@ -123,19 +130,23 @@ func (t *table) field(name string) int {
 	return slices.IndexFunc(t.fields, func(f field) bool { return f.name == name })
 }
 
-func (t *table) compare() string {
+// compare says how the fields differ from the layout that the table had before some steps, or returns "".
+func (t *table) compare(steps []catalog.Step) string {
 	for _, c := range t.shape.Columns {
-		switch at := t.field(c.Name); {
+		name, _ := catalog.Before(steps, c.Name)
+		switch at := t.field(name); {
+		case name == "":
 		case at < 0:
 			return "the log lacks column " + c.Name
 		case !c.Storage().Admits(t.fields[at].Logged) || c.Nullable != t.fields[at].nullable:
 			return "the log has another type for column " + c.Name
 		}
 	}
+	layout := t.shape.Layout(steps)
 	for _, f := range t.fields {
 		// Servers add columns of their own, for functional indexes, long unique keys and tables without a key.
 		hidden := strings.HasPrefix(f.name, "!hidden!") || strings.HasPrefix(f.name, "DB_ROW_HASH_") || f.name == "my_row_id"
-		if !hidden && t.shape.Column(f.name) == nil {
+		if !hidden && !slices.Contains(layout, f.name) {
 			return "column " + printable(f.name) + " was added"
 		}
 	}

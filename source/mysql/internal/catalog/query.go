@@ -72,7 +72,7 @@ func Describe(conn *session.Conn, names ...string) (map[string]*Described, error
 		}
 	}
 	for _, d := range tables {
-		d.chooseKey()
+		d.chooseKey(nil)
 	}
 	return tables, nil
 }
@@ -100,8 +100,9 @@ func (d *Described) addIndexPart(row []string) {
 	i.unsorted = i.unsorted || row[2] != "" || row[3] != i.direction || row[4] == "HASH"
 }
 
-// chooseKey prefers the index that holds the rows, so that a new unique index does not change the choice.
-func (d *Described) chooseKey() {
+// chooseKey prefers the index that holds the rows, so that a new unique index does not change the choice. Given a
+// key, it chooses among the indexes of those columns, and leaves the choice as it is if there is none.
+func (d *Described) chooseKey(key []string) {
 	rank := func(i *index) int {
 		switch {
 		case i.name == Primary:
@@ -111,7 +112,8 @@ func (d *Described) chooseKey() {
 		}
 		return 2
 	}
-	if fit := slices.DeleteFunc(d.indexes, func(i *index) bool { return i.unfit }); len(fit) > 0 {
+	fit := slices.DeleteFunc(slices.Clone(d.indexes), func(i *index) bool { return i.unfit || key != nil && !slices.Equal(i.columns, key) })
+	if len(fit) > 0 {
 		best := slices.MinFunc(fit, func(a, b *index) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a.name, b.name)) })
 		d.Key, d.Index, d.Unordered = best.columns, best.name, best.unsorted
 	}
@@ -124,19 +126,39 @@ func Compare(conn *session.Conn, t *change.Table, described map[string]*Describe
 		return "its saved description is not one of this source", "", nil
 	}
 	if now := described[t.Name]; now != nil && t.Schema == conn.Server.Database {
+		now.chooseKey(shape.Key)
+		now.History = shape.History
 		return shape.Difference(&now.Shape), now.Fingerprint(), nil
 	}
-	// MariaDB's views leave out a table that they cannot lock in time.
-	_, err = conn.Rows("SELECT 1 FROM " + session.Name(t.Schema, t.Name) + " LIMIT 0")
-	switch {
+	difference, err = absence(conn, t)
+	return difference, "", err
+}
+
+// absence says why the catalog lacks a table. MariaDB's views also leave out one that they cannot lock in time.
+func absence(conn *session.Conn, t *change.Table) (string, error) {
+	switch err := touch(conn, t); {
 	case t.Schema != conn.Server.Database:
-		return "it is not in the source URL's database", "", nil
+		return "it is not in the source URL's database", nil
 	case session.Is(err, session.Missing):
-		return "it was dropped or renamed", "", nil
+		return "it was dropped or renamed", nil
 	case session.Is(err, session.Denied):
-		return "it was dropped or renamed, or the user's SELECT on it was revoked", "", nil
+		return "it was dropped or renamed, or the user's SELECT on it was revoked", nil
+	default:
+		return "", cmp.Or(err, session.Transientf("%s was missing from the catalog for a moment", t.ID()))
 	}
-	return "", "", cmp.Or(err, session.Transientf("%s was missing from the catalog for a moment", t.ID()))
+}
+
+func touch(conn *session.Conn, t *change.Table) error {
+	_, err := conn.Rows("SELECT 1 FROM " + session.Name(t.Schema, t.Name) + " LIMIT 0")
+	return err
+}
+
+// Await returns once no statement has a table's name locked.
+func Await(conn *session.Conn, t *change.Table) error {
+	if err := touch(conn, t); !session.Is(err, session.Missing) && !session.Is(err, session.Denied) {
+		return err
+	}
+	return nil
 }
 
 // Match returns the fingerprint that t has now, or change.ErrTableChanged.

@@ -16,6 +16,7 @@ type Shape struct {
 	Key     []string `json:"key"`
 	// Index is the name of the key's index, which may change freely.
 	Index string `json:"index"`
+	History
 }
 
 // Primary is the name of every primary key's index.
@@ -37,15 +38,21 @@ type Column struct {
 
 // ShapeOf reads a table's fingerprint, which has each of the table's columns.
 func ShapeOf(t *change.Table) (*Shape, error) {
-	s := new(Shape)
-	if json.Unmarshal([]byte(t.Fingerprint), s) != nil || len(t.Key) == 0 ||
+	s, err := Parse(t.Fingerprint)
+	if err != nil || len(t.Key) == 0 || s.Carried < 0 || s.Carried > len(s.Steps) ||
 		slices.ContainsFunc(t.Columns, func(c change.Column) bool { return s.Column(c.Name) == nil }) {
 		return nil, Changed(t, "its saved description is not one of this source")
 	}
 	return s, nil
 }
 
-// Fingerprint is the inverse of ShapeOf.
+// Parse reads a fingerprint, even that of a table with no key.
+func Parse(fingerprint string) (*Shape, error) {
+	s := new(Shape)
+	return s, json.Unmarshal([]byte(fingerprint), s)
+}
+
+// Fingerprint is the inverse of Parse.
 func (s *Shape) Fingerprint() string {
 	text, _ := json.Marshal(s) // strings and numbers cannot fail
 	return string(text)

@@ -13,18 +13,36 @@ import (
 )
 
 const tablesSQL = `SELECT TABLE_NAME, TABLE_TYPE, ENGINE, CREATE_OPTIONS, TABLE_ROWS, DATA_LENGTH FROM information_schema.TABLES
-	WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED')`
+	WHERE TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED') AND `
 
 // borrowers are the engines whose rows live elsewhere, and so can change under another name or on another server.
 var borrowers = []string{"BLACKHOLE", "CONNECT", "FEDERATED", "MRG_MYISAM", "SPIDER"}
 
 // Tables describes the tables of the connection's database, ordered by name.
-func Tables(conn *session.Conn) ([]source.Found, error) {
-	rows, err := conn.Rows(tablesSQL)
+func Tables(conn *session.Conn) ([]source.Found, error) { return tables(conn, nil) }
+
+// Find describes the table that has t's name now, if any, with the given key if that serves.
+func Find(conn *session.Conn, t *change.Table, key []string) (source.Found, error) {
+	all, err := tables(conn, key, t.Name)
+	if err != nil {
+		return source.Found{}, err
+	}
+	if i := slices.IndexFunc(all, func(f source.Found) bool { return f.Table.ID() == t.ID() }); i >= 0 {
+		return all[i], nil
+	}
+	views, err := conn.Rows("SELECT 1 FROM information_schema.TABLES WHERE TABLE_TYPE = 'VIEW' AND " + Where(t.Name))
+	if err == nil && len(views) == 0 {
+		_, err = absence(conn, t)
+	}
+	return source.Found{}, err
+}
+
+func tables(conn *session.Conn, key []string, names ...string) ([]source.Found, error) {
+	rows, err := conn.Rows(tablesSQL + Where(names...))
 	if err != nil {
 		return nil, err
 	}
-	described, err := Describe(conn)
+	described, err := Describe(conn, names...)
 	if err != nil {
 		return nil, err
 	}
@@ -39,6 +57,7 @@ func Tables(conn *session.Conn) ([]source.Found, error) {
 		if d == nil {
 			continue // dropped meanwhile
 		}
+		d.chooseKey(key)
 		t := d.table(conn.Server.Database, row[0])
 		t.Partitioned = strings.Contains(row[3], "partitioned")
 		found := source.Found{Table: t, Unfit: d.unfit(t, row[1], row[2])}

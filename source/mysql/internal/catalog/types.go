@@ -146,6 +146,20 @@ func (s Storage) Admits(l Logged) bool {
 	return l == s.Logged || s.Class == Unsupported || mariaDBVector
 }
 
+// Expression is how to select a value of the column's type. Arithmetic gives all digits of a float, and none of
+// ZEROFILL's.
+func (c *Column) Expression(value string) string {
+	switch class := c.Storage().Class; {
+	case class == Float:
+		return value + " * 1e0"
+	case class == Bit || class == Year:
+		return "CAST(" + value + " AS UNSIGNED)"
+	case strings.HasSuffix(c.Declared, "zerofill"):
+		return value + " + 0"
+	}
+	return value
+}
+
 // Obstacle says why the column's values cannot be read, or returns "".
 func (c *Column) Obstacle() string {
 	switch {

@@ -1,6 +1,9 @@
 package ddl
 
-import "strings"
+import (
+	"regexp"
+	"strings"
+)
 
 func (p *parser) alter() bool {
 	p.accept("ONLINE")
@@ -80,15 +83,19 @@ func (p *parser) clause(t Name) bool {
 		if c.NewName = c.Name; renames {
 			c.NewName = p.name()
 		}
-		c.Type = strings.ToLower(p.name())
-		return p.add(c)
+		return p.define(c)
 	case p.accept("RENAME COLUMN"):
 		c := Clause{Kind: RenameColumn, Table: t, Conditional: p.accept("IF EXISTS"), Name: p.name()}
 		p.accept("TO")
 		c.NewName = p.name()
 		return p.add(c)
-	case p.accept("RENAME INDEX", "RENAME KEY", "ALTER"): // ALTER sets a default, visibility or enforcement
+	case p.accept("RENAME INDEX", "RENAME KEY", "ALTER INDEX", "ALTER KEY", "ALTER CHECK", "ALTER CONSTRAINT"):
 		return true
+	case p.accept("ALTER"):
+		p.accept("COLUMN")
+		p.accept("IF EXISTS")
+		name := p.name()
+		return p.accept("SET VISIBLE", "SET INVISIBLE") || p.add(Clause{Kind: SetDefault, Table: t, Name: name})
 	case p.accept("RENAME"):
 		p.accept("TO", "AS", "=")
 		return p.add(Clause{Kind: RenameTable, Table: t, To: p.table()})
@@ -115,11 +122,46 @@ func (p *parser) addition(t Name) bool {
 		if p.at("CONSTRAINT", "PRIMARY", "INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "FOREIGN", "CHECK") {
 			p.add(Clause{Kind: Unknown, Table: t})
 		} else {
-			p.add(Clause{Kind: AddColumn, Table: t, Conditional: conditional, Name: p.name(), Type: strings.ToLower(p.name())})
+			p.define(Clause{Kind: AddColumn, Table: t, Conditional: conditional, Name: p.name()})
 		}
 		p.skipTo(",", ")")
 	}
 	return !listed || p.accept(")")
+}
+
+// define reads a column's definition from its type on, and adds its clause.
+func (p *parser) define(c Clause) bool {
+	if c.Type = strings.ToLower(p.name()); c.Type == "serial" {
+		c.Fill = Numbered
+	}
+	for {
+		p.skipTo(",", ")", "DEFAULT", "AS", "AUTO_INCREMENT", "SERIAL", "AFTER", "PARTITION")
+		switch {
+		case p.accept("AUTO_INCREMENT", "SERIAL"):
+			c.Fill = Numbered
+		case p.accept("DEFAULT NULL"):
+		case p.accept("DEFAULT"):
+			c.Fill = max(c.Fill, p.defaultFill())
+		case p.accept("AS"):
+			c.Fill = max(c.Fill, Computed)
+		default:
+			return p.add(c)
+		}
+	}
+}
+
+// number matches a number up to its point, or up to the sign of its exponent.
+var number = regexp.MustCompile(`^(\d+([eE]\d*)?|0x[[:xdigit:]]+|0b[01]+)$`)
+
+// defaultFill looks at what follows DEFAULT. An expression of more than one term has to be in parentheses.
+func (p *parser) defaultFill() Fill {
+	ahead := *p
+	first := ahead.advance()
+	introduced := first.kind == word && ahead.token.kind == literal // as in x'00', _latin1'a' and DATE '2001-02-03'
+	if first.kind == literal || introduced || p.at("-", "+", ".", "TRUE", "FALSE") || number.Match(first.text) {
+		return Literal
+	}
+	return Computed
 }
 
 func (p *parser) removal(t Name) bool {

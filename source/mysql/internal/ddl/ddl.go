@@ -1,7 +1,7 @@
 // Package ddl says what a statement in the log does to tables.
 //
 // The server has accepted the statement, so nothing here validates it. A clause is left out only if it is known to
-// leave rows, columns and key alone: whatever is not understood is Unknown, for each table that it may name.
+// leave rows, columns, defaults and key alone: whatever is not understood is Unknown, for each table it may name.
 package ddl
 
 import (
@@ -16,10 +16,11 @@ type Kind int
 // The kinds.
 const (
 	Unknown      Kind = iota
-	AddColumn         // Name, Type
+	AddColumn         // Name, Type, Fill
 	DropColumn        // Name
 	RenameColumn      // Name, NewName
-	ModifyColumn      // Name, NewName, Type: the column is defined anew, perhaps just as it was
+	ModifyColumn      // Name, NewName, Type, Fill: the column is defined anew, perhaps just as it was
+	SetDefault        // Name: its default is set or dropped
 	AddPrimaryKey
 	DropIndex   // Name, which is PRIMARY for the primary key
 	Truncate    // every row goes
@@ -32,8 +33,30 @@ const (
 	Write        // rows are written, here and wherever triggers, views and functions lead
 )
 
+// Defines reports whether a kind is about the table's columns or indexes.
+func (k Kind) Defines() bool { return AddColumn <= k && k <= DropIndex }
+
+// Fill is where a column's definition says that its values come from. A later one overrides an earlier.
+type Fill int
+
+// The fills.
+const (
+	Implicit Fill = iota // NULL, or else the zero of its type
+	Literal
+	Computed
+	Numbered // AUTO_INCREMENT
+)
+
 // Name is a table's name, in lower case if the server ignores case.
 type Name struct{ Schema, Table string }
+
+// MayBe reports whether n, if it is in some other character set, could be a name that it does not equal.
+func (n Name) MayBe(other Name) bool {
+	could := func(written, name string) bool {
+		return written == name || !utf8.ValidString(written) && utf8.RuneCountInString(name) < len(name)
+	}
+	return n != other && could(n.Schema, other.Schema) && could(n.Table, other.Table)
+}
 
 // Clause is one thing that a statement does to one table.
 type Clause struct {
@@ -42,6 +65,7 @@ type Clause struct {
 	Name, NewName string
 	// Type is the first word of a column's type, in lower case.
 	Type string
+	Fill Fill
 	// Conditional is true with IF EXISTS or IF NOT EXISTS on a column, which is logged even if it does nothing.
 	Conditional bool
 }
@@ -124,8 +148,9 @@ func (p *parser) name() string {
 	return p.advance().name()
 }
 
-func (p *parser) qualified(schema, table string) Name {
-	if p.FoldCase && utf8.ValidString(schema) && utf8.ValidString(table) {
+// Name returns a table's name as clauses have it.
+func (c Context) Name(schema, table string) Name {
+	if c.FoldCase && utf8.ValidString(schema) && utf8.ValidString(table) {
 		return Name{strings.ToLower(schema), strings.ToLower(table)}
 	}
 	return Name{schema, table}
@@ -135,9 +160,9 @@ func (p *parser) table() Name {
 	p.accept(".")
 	first := p.name()
 	if p.accept(".") {
-		return p.qualified(first, p.name())
+		return p.Name(first, p.name())
 	}
-	return p.qualified(p.Database, first)
+	return p.Name(p.Database, first)
 }
 
 func (p *parser) add(c Clause) bool {
@@ -211,7 +236,7 @@ func (p *parser) create() bool {
 	case p.accept("TABLE"):
 		return p.add(Clause{Kind: CreateTable, Table: p.table()})
 	case replace && p.accept("DATABASE", "SCHEMA"):
-		return p.add(Clause{Kind: DropDatabase, Table: p.qualified(p.name(), "")})
+		return p.add(Clause{Kind: DropDatabase, Table: p.Name(p.name(), "")})
 	case p.accept("INDEX", "UNIQUE INDEX", "FULLTEXT INDEX", "SPATIAL INDEX", "VECTOR INDEX"):
 		return !replace || p.dropIndex()
 	}
@@ -228,7 +253,7 @@ func (p *parser) drop() bool {
 		return true
 	case p.accept("DATABASE", "SCHEMA"):
 		p.accept("IF EXISTS")
-		return p.add(Clause{Kind: DropDatabase, Table: p.qualified(p.name(), "")})
+		return p.add(Clause{Kind: DropDatabase, Table: p.Name(p.name(), "")})
 	case p.accept("INDEX"):
 		p.accept("IF EXISTS")
 		return p.dropIndex()

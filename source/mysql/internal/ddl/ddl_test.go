@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-var kinds = []string{"unknown", "add", "drop", "rename", "modify", "key", "unindex", "truncate", "remove", "change", "move", "create", "gone", "database", "write"}
+var kinds = []string{"unknown", "add", "drop", "rename", "modify", "default", "key", "unindex", "truncate", "remove", "change", "move", "create", "gone", "database", "write"}
 
 // show leaves out the Unknown clauses of words that are not the table t.
 func show(clauses []Clause) string {
@@ -53,7 +53,7 @@ var statements = map[string]string{
 	"SET STATEMENT a = 1, b = 'FOR' FOR ALTER TABLE t DROP a":                             "drop t a",
 
 	"ALTER TABLE t ADD INDEX (a, b), ADD CONSTRAINT f FOREIGN KEY (a) REFERENCES u (a), DROP FOREIGN KEY g, LOCK = NONE": "",
-	"ALTER TABLE t ALTER a SET DEFAULT 1, RENAME INDEX i TO j, ENGINE=InnoDB DEFAULT CHARSET=latin1 AUTO_INCREMENT 7;":   "",
+	"ALTER TABLE t ALTER a SET DEFAULT 1, RENAME INDEX i TO j, ENGINE=InnoDB DEFAULT CHARSET=latin1 AUTO_INCREMENT 7;":   "default t a",
 	"/*!40000 ALTER TABLE `t` DISABLE KEYS */":                                           "",
 	"ALTER TABLE t ADD PARTITION (PARTITION a VALUES IN (1), PARTITION b VALUES IN (2))": "",
 	"CREATE DEFINER=`r`@`%` TRIGGER g AFTER INSERT ON t FOR EACH ROW DELETE FROM t":      "",
@@ -77,6 +77,21 @@ func TestStatements(t *testing.T) {
 	for statement, want := range statements {
 		if got := show(Parse([]byte(statement), Context{Database: "d"})); got != want {
 			t.Errorf("%s\ngave %q, want %q", statement, got, want)
+		}
+	}
+}
+
+func TestFills(t *testing.T) {
+	for want, definitions := range map[Fill][]string{
+		Implicit: {"int", "int DEFAULT NULL COMMENT 'DEFAULT 1'", "int CHECK (CAST(a AS char) > '') AFTER serial"},
+		Literal:  {"int DEFAULT -1", "float DEFAULT 1e-3", "float DEFAULT .5", "bit DEFAULT b'1'", "binary DEFAULT 0xff", "bool DEFAULT true", "char DEFAULT ''"},
+		Computed: {"int DEFAULT (1)", "int DEFAULT 1b", "int DEFAULT b COMMENT 'x'", "datetime DEFAULT now()", "int GENERATED ALWAYS AS (1)", "int DEFAULT 1 DEFAULT @v"},
+		Numbered: {"serial", "int SERIAL DEFAULT VALUE", "int UNIQUE AUTO_INCREMENT"},
+	} {
+		for _, definition := range definitions {
+			if got := Parse([]byte("ALTER TABLE t ADD a "+definition+", ADD b int DEFAULT (2)"), Context{}); len(got) != 2 || got[0].Fill != want {
+				t.Errorf("%s gave %v, want the fill %d", definition, got, want)
+			}
 		}
 	}
 }

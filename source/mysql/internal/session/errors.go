@@ -15,6 +15,7 @@ var (
 	Syntax     = []uint16{1064}
 	Missing    = []uint16{1049, 1054, 1146, 1176}
 	Denied     = []uint16{1044, 1045, 1142, 1143, 1227, 1401} // the last is from XA RECOVER
+	NoDefault  = []uint16{1364, 3774}
 	Unreadable = []uint16{1236}
 )
 

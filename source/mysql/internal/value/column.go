@@ -9,7 +9,6 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/source/internal/text"
@@ -28,6 +27,7 @@ type Column struct {
 
 	table          *change.Table
 	logged, listed step
+	filled         step // listed, from UTF-8
 	decode         step // from the column's character set
 	labels         [][]byte
 }
@@ -44,7 +44,11 @@ func Columns(t *change.Table, shape *catalog.Shape, charsets *Charsets) ([]*Colu
 		if text.For(spec.Type) == nil || spec.Type.Array {
 			return nil, c.misfit()
 		}
+		inUTF8 := *c
+		inUTF8.decode = verbatim
+		inUTF8.plan()
 		c.plan()
+		c.filled = inUTF8.listed
 		columns[i] = c
 	}
 	return columns, nil
@@ -138,22 +142,11 @@ func zeroAsLeast(parse step) step {
 	}
 }
 
-// Expression is what to select for PushListed. Arithmetic gives all digits of a float, and none of ZEROFILL's.
-func (c *Column) Expression() string {
-	switch name := session.Name(c.Name); c.Storage.Class {
-	case catalog.Float:
-		return name + " * 1e0"
-	case catalog.Bit, catalog.Year:
-		return "CAST(" + name + " AS UNSIGNED)"
-	case catalog.Integer, catalog.Decimal:
-		if strings.HasSuffix(c.Stored.Declared, "zerofill") {
-			return name + " + 0"
-		}
-		return name
-	default:
-		return name
-	}
-}
+// Expression is what to select for PushListed.
+func (c *Column) Expression() string { return c.Stored.Expression(session.Name(c.Name)) }
+
+// PushFill adds a value from a catalog.Step.
+func (c *Column) PushFill(v *change.Vector, cell []byte) error { return c.push(v, cell, c.filled) }
 
 // PushListed adds a value from a query's result, which is nil for NULL.
 func (c *Column) PushListed(v *change.Vector, cell []byte) error { return c.push(v, cell, c.listed) }
