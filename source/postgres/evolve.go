@@ -3,34 +3,38 @@ package postgres
 import (
 	"context"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/postgres/internal/catalog"
+	"github.com/rowtide/rowtide/source/postgres/internal/decode"
 )
 
-// Evolve finds the table that has the name now. It traces nothing, so every change is followed by a reload.
-func (s *Source) Evolve(ctx context.Context, _ string, t *change.Table, _ lsn.Offset) (ev source.Evolution, err error) {
-	drifts, err := s.Inspect(ctx, []*change.Table{t})
-	if err != nil {
-		return ev, err
-	}
-	if drifts[0].Verdict == source.Reshaped {
-		ev.Changes = []string{drifts[0].Reason}
-	}
-	found, err := s.Tables(ctx)
-	for _, f := range found {
-		if f.Table.ID() == t.ID() {
-			ev.Found = f
+// Evolve takes the end of the log between two looks at the catalog that agree. DDL excludes a table's writers, so no
+// transaction from there on has an earlier layout, and none below it has a later one.
+func (s *Source) Evolve(ctx context.Context, _ string, t *change.Table, checkpoint lsn.Offset) (source.Evolution, error) {
+	var last *catalog.Sighting
+	var end lsn.Offset
+	for {
+		var now *catalog.Sighting
+		err := s.pool.With(ctx, func(conn *pgx.Conn) (err error) {
+			now, err = catalog.Look(ctx, conn, s.publication, t)
+			return err
+		})
+		if err != nil {
+			return source.Evolution{}, err
 		}
+		if last != nil && last.Agrees(now) {
+			return last.Evolution(checkpoint.Value, end.Value), nil
+		}
+		if end, err = s.Mark(ctx); err != nil {
+			return source.Evolution{}, err
+		}
+		last = now
 	}
-	return ev, err
 }
 
-// Fill has no added column to fill.
-func (*Source) Fill(into *change.Batch) error {
-	for i := range into.Columns {
-		into.Columns[i].PushMissing(change.Absent)
-	}
-	into.Add(change.Row{Op: change.Read}, 0)
-	return nil
-}
+// Fill takes its values from the fingerprint.
+func (*Source) Fill(into *change.Batch) error { return decode.Fill(into) }

@@ -24,17 +24,22 @@ type Pair struct {
 func Match(ctx context.Context, conn *pgx.Conn, publication string, tables []*change.Table) ([]Pair, error) {
 	pairs, oids := make([]Pair, len(tables)), make([]uint32, len(tables))
 	for i, t := range tables {
-		was, err := ShapeOf(t)
-		if err != nil {
-			was = &Shape{} // no table has its OID, so it counts as gone
-		}
-		pairs[i], oids[i] = Pair{Saved: t, Was: was}, was.OID
+		pairs[i] = pair(t)
+		oids[i] = pairs[i].Was.OID
 	}
 	now, err := ByOID(ctx, conn, publication, oids)
 	for i, oid := range oids {
 		pairs[i].Now = now[oid]
 	}
 	return pairs, err
+}
+
+func pair(saved *change.Table) Pair {
+	was, err := ShapeOf(saved)
+	if err != nil {
+		was = &Shape{} // no table has its OID, so it counts as gone
+	}
+	return Pair{Saved: saved, Was: was}
 }
 
 // Err returns change.ErrTableChanged if the table is reshaped.
@@ -46,9 +51,14 @@ func (p Pair) Err() error {
 }
 
 // Fingerprint returns that of the table now. It must not be reshaped.
-func (p Pair) Fingerprint() string {
-	key, _ := p.key()
-	return p.Now.shape(key).Fingerprint()
+func (p Pair) Fingerprint() string { return p.shape().Fingerprint() }
+
+// shape keeps what the log may still need: the earlier layouts, and that a column came and went unseen.
+func (p Pair) shape() *Shape {
+	key, _ := p.Now.key(p.Saved.Key)
+	now := p.Now.shape(key)
+	now.Past, now.Highest = p.Was.Past, p.Was.Highest
+	return now
 }
 
 // Inspect returns the drift of each table, with at most one query.
@@ -79,8 +89,7 @@ func (p Pair) drift(empty []uint32) source.Drift {
 	if reason := p.reshaped(); reason != "" {
 		return source.Drift{Verdict: source.Reshaped, Reason: reason}
 	}
-	key, _ := p.key()
-	now := p.Now.shape(key)
+	now := p.shape()
 	d := source.Drift{Reason: cmp.Or(p.republished(now), p.rewritten(now), p.respelled(now), p.changedPart(now), p.gainedRows(empty))}
 	if parts := byOID(now.Parts); d.Reason != "" {
 		d.Verdict = source.Stale
@@ -91,16 +100,6 @@ func (p Pair) drift(empty []uint32) source.Drift {
 	now.Published = cmp.Or(now.Published, p.Was.Published)
 	d.Fingerprint = now.Fingerprint()
 	return d
-}
-
-// key finds the saved key, which stays in use even if a better one has appeared.
-func (p Pair) key() (index, bool) {
-	for _, x := range p.Now.keys() {
-		if slices.Equal(x.Columns, p.Saved.Key) {
-			return x, true
-		}
-	}
-	return index{}, false
 }
 
 func (p Pair) reshaped() string {
@@ -118,7 +117,7 @@ func (p Pair) reshaped() string {
 	if problem := cmp.Or(p.Now.Unfit(), p.Now.Unplaced(p.Saved)); problem != nil {
 		return problem.Message
 	}
-	if _, ok := p.key(); !ok {
+	if _, ok := p.Now.key(p.Saved.Key); !ok {
 		return "its key changed"
 	}
 	return ""
@@ -132,17 +131,26 @@ func (p Pair) changedColumn() string {
 			return fmt.Sprintf("column %s was dropped", was.Name)
 		case now[i].Name != was.Name:
 			return fmt.Sprintf("column %s was renamed to %s", was.Name, now[i].Name)
-		case now[i].Type != was.Type || now[i].Modifier != was.Modifier:
-			return fmt.Sprintf("column %s became %s", was.Name, now[i].Declared)
-		case now[i].Generated != was.Generated:
-			return fmt.Sprintf("column %s is no longer generated", was.Name)
 		}
-		if j := p.Saved.Index(was.Name); j >= 0 && !p.Saved.Columns[j].Nullable && !now[i].NotNull {
-			return fmt.Sprintf("column %s became nullable", was.Name)
+		if how := p.redefined(was, now[i]); how != "" {
+			return how
 		}
 	}
 	if n := len(p.Was.Columns); len(now) > n {
 		return fmt.Sprintf("column %s was added", now[n].Name)
+	}
+	return ""
+}
+
+// redefined returns how a column has changed, other than in name.
+func (p Pair) redefined(was Column, now attribute) string {
+	switch j := p.Saved.Index(was.Name); {
+	case now.Type != was.Type || now.Modifier != was.Modifier:
+		return fmt.Sprintf("column %s became %s", was.Name, now.Declared)
+	case now.Generated != was.Generated:
+		return fmt.Sprintf("column %s is no longer generated", was.Name)
+	case j >= 0 && !p.Saved.Columns[j].Nullable && !now.NotNull:
+		return fmt.Sprintf("column %s became nullable", was.Name)
 	}
 	return ""
 }

@@ -29,6 +29,7 @@ type relation struct {
 	Rows, Bytes int64
 	Indexes     []index
 	Columns     []attribute // of a root only
+	Highest     int
 	Access      Access
 	Published   string
 	Listed      bool
@@ -87,7 +88,7 @@ WITH RECURSIVE tree(root, rel, link) AS (
 	WHERE (SELECT relispartition FROM pg_class WHERE oid = i.inhrelid)
 )
 SELECT json_build_object(
-	'root', t.root::int8, 'oid', c.oid::int8, 'file', c.relfilenode::int8, 'link', t.link,
+	'root', t.root::int8, 'oid', c.oid::int8, 'file', c.relfilenode::int8, 'link', t.link, 'highest', c.relnatts,
 	'schema', n.nspname, 'name', c.relname, 'kind', c.relkind, 'partition', c.relispartition,
 	'unlogged', c.relpersistence <> 'p', 'identity', c.relreplident, 'rows', greatest(c.reltuples, 0)::int8,
 	'bytes', (greatest(c.relpages, 0)::int8 + coalesce((SELECT relpages FROM pg_class WHERE oid = c.reltoastrelid), 0))

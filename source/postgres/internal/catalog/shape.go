@@ -12,6 +12,10 @@ type Shape struct {
 	OID     uint32   `json:"oid"`
 	File    uint32   `json:"file,omitempty"`
 	Columns []Column `json:"columns"`
+	// Highest is the highest number that a column has had.
+	Highest int `json:"highest,omitempty"`
+	// Past is set once a change to the columns has been traced.
+	Past *Past `json:"past,omitempty"`
 	// Operators holds the quoted schema of each key column's comparison operators.
 	Operators []string `json:"operators"`
 	// Parts lists the partitions at every level.

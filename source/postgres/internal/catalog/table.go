@@ -30,6 +30,7 @@ func (t *Table) SQL() string { return t.root.sql() }
 
 func (r *relation) sql() string { return session.Ident(r.Schema, r.Name) }
 func (r *relation) id() string  { return r.Schema + "." + r.Name }
+func (r *relation) home() bool  { return r.Schema == "public" }
 
 // leaves returns the relations that hold the rows. They alone decide what is logged: identity is not inherited.
 func (t *Table) leaves() []relation {
@@ -68,8 +69,21 @@ func (t *Table) keys() []index {
 	return slices.DeleteFunc(t.candidates(), func(x index) bool { return len(t.lacking(x.Columns)) > 0 })
 }
 
+// key finds a saved key, which stays in use even if a better one has appeared. Failing that it returns the best, if any.
+func (t *Table) key(saved []string) (key index, kept bool) {
+	for i, x := range t.keys() {
+		if slices.Equal(x.Columns, saved) {
+			return x, true
+		} else if i == 0 {
+			key = x
+		}
+	}
+	return key, false
+}
+
 func (t *Table) shape(key index) *Shape {
-	s := &Shape{OID: t.root.OID, File: t.root.File, Operators: key.Operators, Published: t.root.Published, Spelling: map[string]string{}}
+	s := &Shape{OID: t.root.OID, File: t.root.File, Highest: t.root.Highest, Operators: key.Operators, Published: t.root.Published}
+	s.Spelling = map[string]string{}
 	s.Full = !slices.ContainsFunc(t.leaves(), func(r relation) bool { return r.Identity != "f" })
 	for _, a := range t.root.Columns {
 		c, _ := t.types.column(a)
@@ -84,12 +98,13 @@ func (t *Table) shape(key index) *Shape {
 
 // Found describes the table to the engine.
 func (t *Table) Found() source.Found {
-	var key index
-	if keys := t.keys(); len(keys) > 0 {
-		key = keys[0]
-	}
+	key, _ := t.key(nil)
+	return t.found(key)
+}
+
+func (t *Table) found(key index) source.Found {
 	f := source.Found{Unfit: t.Unfit(), Table: &change.Table{
-		Schema: t.root.Schema, Name: t.root.Name, Home: t.root.Schema == "public",
+		Schema: t.root.Schema, Name: t.root.Name, Home: t.root.home(),
 		Key: key.Columns, Partitioned: t.root.Kind == "p", Fingerprint: t.shape(key).Fingerprint(),
 	}}
 	for _, a := range t.root.Columns {

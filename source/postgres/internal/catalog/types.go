@@ -23,6 +23,8 @@ type dataType struct {
 	Within []uint32
 	// Spelling is as in Shape.
 	Spelling map[string]string
+	// Edited says that its labels or fields are not all as they were made.
+	Edited bool
 }
 
 type types map[uint32]dataType
@@ -40,6 +42,8 @@ SELECT json_build_object(
 	'oid', t.oid::int8, 'name', format_type(t.oid, -1), 'base', t.typbasetype::int8, 'modifier', t.typtypmod,
 	'element', CASE WHEN t.typoutput = 'array_out'::regproc THEN t.typelem::int8 END,
 	'delimiter', t.typdelim, 'within', u.within::int8[],
+	'edited', EXISTS (SELECT FROM pg_enum WHERE enumtypid = t.oid AND NOT xmin = t.xmin)
+		OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT xmin = t.xmin),
 	'spelling', CASE t.typtype
 		WHEN 'e' THEN (SELECT json_object_agg(oid, enumlabel) FROM pg_enum WHERE enumtypid = t.oid)
 		WHEN 'c' THEN (SELECT json_build_object('row ' || t.oid, string_agg(attnum::text, ',' ORDER BY attnum))
@@ -77,6 +81,17 @@ func (known types) spell(oid uint32, into map[string]string) {
 	for _, inner := range known[oid].Within {
 		known.spell(inner, into)
 	}
+}
+
+// editedUnseen reports whether the log may spell values of a type in a way that no fingerprint has recorded.
+func (known types) editedUnseen(oid uint32, seen map[string]string) bool {
+	t := known[oid]
+	for id := range t.Spelling {
+		if _, ok := seen[id]; t.Edited && !ok {
+			return true
+		}
+	}
+	return slices.ContainsFunc(t.Within, func(inner uint32) bool { return known.editedUnseen(inner, seen) })
 }
 
 // column completes a column's record, and proposes its type in batches.

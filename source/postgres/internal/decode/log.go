@@ -112,7 +112,7 @@ func (l *Log) commit(m *message) bool {
 
 func (l *Log) relation(m *message) bool {
 	for t := l.tables[m.uint32()]; t != nil; t = t.twin {
-		if !t.describe(*m) {
+		if !t.describe(*m, l.txn.position) {
 			return false
 		}
 	}

@@ -21,8 +21,10 @@ type table struct {
 	identifies []bool
 
 	// cells says where each of columns lies in a tuple. It is nil until a Relation message matches.
-	cells    []int
+	cells []int
+	// The log sends the first width cells of a tuple. Any others hold the fills of columns that it lacks.
 	old, new []cell
+	width    int
 	// mismatch is how the last Relation message differed from the fingerprint.
 	mismatch error
 	failed   bool
@@ -55,17 +57,24 @@ type announced struct {
 	modifier int32
 }
 
-// describe reads a Relation message from after its OID, and reports whether it was sound.
-func (t *table) describe(m message) bool {
+// describe reads a Relation message from after its OID, in the transaction at a position, and reports whether it was sound.
+func (t *table) describe(m message, position uint64) bool {
 	schema, name, identity := string(m.name()), string(m.name()), m.byte()
 	var columns []announced
 	for n := m.uint16(); n > 0 && !m.bad; n-- {
 		columns = append(columns, announced{m.byte()&1 != 0 || identity == 'f', string(m.name()), m.uint32(), int32(m.uint32())})
 	}
 	t.cells, t.old, t.new = nil, make([]cell, len(columns)), make([]cell, len(columns))
-	if schema != t.Schema || name != t.Name {
+	t.width = len(columns)
+	switch {
+	case schema != t.Schema || name != t.Name:
 		t.mismatch = changed(t.ID(), "it was renamed to %s.%s", schema, name)
-	} else if t.mismatch = t.compare(columns); t.mismatch == nil {
+	case t.shape.Past != nil && position < t.shape.Past.Until:
+		columns, t.mismatch = t.translate(columns)
+	default:
+		t.mismatch = t.compare(columns)
+	}
+	if t.mismatch == nil {
 		t.cells, t.mismatch = t.locate(columns)
 	}
 	return m.sound()
@@ -114,13 +123,13 @@ func (t *table) unidentified(i int) error {
 func (t *table) read(kind byte, m message) (oldTag byte, ok bool) {
 	tag := m.byte()
 	if kind != 'I' && (tag == 'K' || tag == 'O') {
-		m.tuple(t.old)
+		m.tuple(t.old[:t.width])
 		if kind == 'D' {
 			return tag, t.cells != nil && m.sound()
 		}
 		oldTag, tag = tag, m.byte()
 	}
-	m.tuple(t.new)
+	m.tuple(t.new[:t.width])
 	return oldTag, kind != 'D' && tag == 'N' && t.cells != nil && m.sound()
 }
 
@@ -172,7 +181,7 @@ func (t *table) pushOld(vectors []change.Vector, tag byte) (err error) {
 	}
 	for i, at := range t.cells {
 		switch c := &t.old[at]; {
-		case c.kind == cellText:
+		case c.kind == cellText && (whole || at < t.width):
 			err = t.columns[i].push(&vectors[i], c.text)
 		case c.kind == cellNull && whole && t.columns[i].Nullable:
 			vectors[i].PushMissing(change.Null)
