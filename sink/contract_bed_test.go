@@ -2,6 +2,7 @@ package sink_test
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"testing"
@@ -24,11 +25,15 @@ type bed struct {
 }
 
 func everySink(t *testing.T, test func(*bed)) {
+	someSinks(t, slices.Collect(maps.Keys(drivers)), test)
+}
+
+func someSinks(t *testing.T, names []string, test func(*bed)) {
 	t.Parallel()
-	for name, driver := range drivers {
+	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b := &bed{T: t, destination: driver(t)}
+			b := &bed{T: t, destination: drivers[name](t)}
 			b.restart()
 			t.Cleanup(func() { must(t, b.sink.Close()) })
 			test(b)

@@ -1,0 +1,124 @@
+package debezium
+
+import (
+	"bytes"
+	"hash/maphash"
+	"iter"
+	"strconv"
+	"strings"
+)
+
+// The functions here read stored records, which any tool may have written. They take any bytes, and validate nothing.
+
+// AfterOf returns the after object of a stored record's value, wrapped or not, or nil if it has none.
+func AfterOf(value []byte) []byte {
+	for name, member := range membersOf(value) {
+		switch string(name) {
+		case "payload":
+			return objectIn(member, "after")
+		case "after":
+			return asObject(member)
+		}
+	}
+	return nil
+}
+
+func objectIn(object []byte, wanted string) []byte {
+	for name, member := range membersOf(object) {
+		if string(name) == wanted {
+			return asObject(member)
+		}
+	}
+	return nil
+}
+
+func asObject(value []byte) []byte {
+	if len(value) == 0 || value[0] != '{' {
+		return nil
+	}
+	return value
+}
+
+var seed = maphash.MakeSeed()
+
+// Sum hashes an object's members in any order, less those that are null. It holds only within one process.
+func Sum(object []byte) (sum uint64) {
+	for name, value := range membersOf(object) {
+		if string(value) != "null" {
+			sum += maphash.Comparable(seed, [2]uint64{maphash.Bytes(seed, name), maphash.Bytes(seed, value)})
+		}
+	}
+	return sum
+}
+
+// KeyText writes a record's key as id=5, or (region="a", id=5). One that is no object is quoted whole.
+func (o Options) KeyText(key []byte) string {
+	object := key
+	if payload := objectIn(key, "payload"); o.Schemas && payload != nil {
+		object = payload
+	}
+	var parts []string
+	for name, value := range membersOf(object) {
+		parts = append(parts, string(name)+"="+string(value))
+	}
+	text := strings.Join(parts, ", ")
+	switch {
+	case len(parts) == 0 || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }):
+		return strconv.Quote(string(key))
+	case len(parts) > 1:
+		return "(" + text + ")"
+	}
+	return text
+}
+
+// membersOf gives the names of an object's members, still escaped, and their values.
+func membersOf(object []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		var name []byte
+		depth, start := 0, 0
+		for i := 0; i < len(object); i++ {
+			switch c := object[i]; c {
+			case '"':
+				end := stringEnd(object, i+1)
+				if depth == 1 && start == 0 {
+					name = object[i+1 : end]
+				}
+				i = end
+			case ':':
+				if depth == 1 {
+					start = i + 1
+				}
+			case '{', '[':
+				depth++
+			case '}', ']', ',':
+				if depth == 1 {
+					if start > 0 && !yield(name, bytes.TrimSpace(object[start:i])) {
+						return
+					}
+					start = 0
+				}
+				if c != ',' {
+					depth--
+				}
+			}
+		}
+	}
+}
+
+// stringEnd returns where the string that starts at from has its closing quote, or else the length of text.
+func stringEnd(text []byte, from int) int {
+	for i := from; ; i++ {
+		n := bytes.IndexByte(text[i:], '"')
+		if n < 0 {
+			return len(text)
+		}
+		i += n
+		escaped := false
+		for j := i - 1; j >= from && text[j] == '\\'; j-- {
+			escaped = !escaped
+		}
+		if !escaped {
+			return i
+		}
+	}
+}

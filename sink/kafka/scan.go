@@ -1,0 +1,132 @@
+package kafka
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/internal/spill"
+	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
+	"github.com/rowtide/rowtide/sink/internal/debezium"
+	"github.com/rowtide/rowtide/sink/kafka/internal/cluster"
+	"github.com/rowtide/rowtide/sink/kafka/internal/records"
+)
+
+var _ sink.Scanner = (*Sink)(nil)
+
+// Digest encodes the rows, and sums their after objects.
+func (s *Sink) Digest(_ context.Context, t sink.Table, b *change.Batch, yield func(key []byte, sum uint64)) error {
+	encoder, err := debezium.NewEncoder(s.events, t)
+	if err != nil {
+		return err
+	}
+	_, err = encoder.Encode(b, time.Now(), func(r *debezium.Record) error {
+		if r.Value != nil {
+			yield(r.Key, debezium.Sum(r.After))
+		}
+		return nil
+	})
+	return err
+}
+
+// Scan gives every record that has a key. Those outside their key's partition come last, and only if no tombstone has
+// followed them there: such a tombstone says nothing of the key's own partition.
+func (s *Sink) Scan(ctx context.Context, t sink.Table, _ lsn.Version, yield func(sink.Stored) error) error {
+	name := s.events.TopicOf(t)
+	layout, ends, err := s.locate(ctx, name)
+	if errors.Is(err, cluster.UnknownTopic) {
+		return change.TableErrorf("%w: the Kafka topic %s is gone", change.ErrTableChanged, name)
+	} else if err != nil {
+		return err
+	}
+	strays := spill.New(pileBytes)
+	defer strays.Close()
+	var value bytes.Buffer
+	for p, end := range ends {
+		err := s.client.Read(ctx, layout, p, 0, end, func(r *cluster.Record) error {
+			if r.Key == nil {
+				return nil
+			}
+			row, err := storedOf(r, &value)
+			if err != nil {
+				return err
+			}
+			if records.Partition(r.Key, len(ends)) == p {
+				return yield(row)
+			}
+			var live []byte
+			if !row.Deleted {
+				live = be.AppendUint64(be.AppendUint64(be.AppendUint64(nil, row.Sum), row.Version.Hi), row.Version.Lo)
+			}
+			strays.Add(append(be.AppendUint32(nil, uint32(p)), r.Key...), live)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return strays.Each(func(part iter.Seq2[[]byte, []byte]) error {
+		last := map[string]sink.Stored{}
+		for place, live := range part {
+			if delete(last, string(place)); len(live) > 0 {
+				last[string(place)] = sink.Stored{Sum: be.Uint64(live), Version: lsn.Version{Hi: be.Uint64(live[8:]), Lo: be.Uint64(live[16:])}}
+			}
+		}
+		for place, row := range last {
+			row.Key = []byte(place[4:])
+			if err := yield(row); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+var be = binary.BigEndian
+
+// storedOf takes a record with no after object for a delete only if it is rowtide's, which a tombstone follows.
+// Any other keeps its key alive.
+func storedOf(r *cluster.Record, value *bytes.Buffer) (sink.Stored, error) {
+	row := sink.Stored{Key: r.Key, Version: versionOf(r), Deleted: true}
+	if r.Value == nil {
+		return row, nil
+	}
+	value.Reset()
+	if _, err := value.ReadFrom(r.Value); err != nil {
+		return row, fmt.Errorf("read a Kafka record: %w", err)
+	}
+	after := debezium.AfterOf(value.Bytes())
+	row.Sum, row.Deleted = debezium.Sum(after), after == nil && row.Version != lsn.Version{}
+	return row, nil
+}
+
+// Remove writes a tombstone for each chosen key whose last record is live, and below the line or without a version.
+func (s *Sink) Remove(ctx context.Context, t sink.Table, line lsn.Version, chosen func(key []byte) bool) error {
+	to, err := s.take(ctx, t)
+	if err != nil {
+		return err
+	}
+	to.release()
+	return to.remove(ctx, t, line, chosen, func(bury func() error) error { return bury() })
+}
+
+// Holds judges by the topic's last records. It leaves a topic that the user cannot read for Check to report.
+func (s *Sink) Holds(ctx context.Context, t sink.Table) (held bool, err error) {
+	layout, ends, err := s.locate(ctx, s.events.TopicOf(t))
+	if own := markOf(t); err == nil {
+		err = s.lastRecords(ctx, layout, ends, func(_ int, r *cluster.Record) { held = held || own.sameOwner(mark(r.Header(ownerHeader))) })
+	}
+	if _, local := change.Classify(err); local || errors.Is(err, cluster.UnknownTopic) {
+		return false, nil
+	}
+	return held, err
+}
+
+// KeyText gives id=5, or (region="a", id=5).
+func (s *Sink) KeyText(_ sink.Table, key []byte) string { return s.events.KeyText(key) }
