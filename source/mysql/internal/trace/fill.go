@@ -46,11 +46,15 @@ func readDefault(conn *session.Conn, table *change.Table, c *catalog.Column) (ce
 		converted := "CONVERT(" + value + " USING utf8mb4)"
 		value = "IF(HEX(CONVERT(" + converted + " USING " + session.Name(c.Charset) + ")) = HEX(CONCAT(" + value + ")), " + converted + ", NULL)"
 	}
-	sql := "SELECT " + value + " FROM (SELECT 1) one LEFT JOIN " + session.Name(table.Schema, table.Name) + " t ON TRUE LIMIT 1"
-	err = conn.Each(sql, func(cells [][]byte, _ int) error {
+	first := func(cells [][]byte, _ int) error {
 		cell = bytes.Clone(cells[0])
 		return nil
-	})
+	}
+	from := " FROM " + session.Name(table.Schema, table.Name) + " t"
+	if err = conn.Each("SELECT "+value+from+" LIMIT 1", first); err == nil && cell == nil {
+		// The table is empty. An aggregate makes a row, in a derived table that inherits the default.
+		err = conn.Each("SELECT "+value+" FROM (SELECT "+session.Name(c.Name)+", COUNT(*)"+from+" WHERE FALSE) t", first)
+	}
 	if session.Is(err, session.Missing) || session.Is(err, session.NoDefault) {
 		return nil, nil // it has changed again
 	}
