@@ -14,7 +14,8 @@ import (
 	"os"
 	"path/filepath"
 
-	_ "modernc.org/sqlite" // the driver
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
 )
 
 // ErrNotFound says that there is no such state, pipeline, job or checkpoint.
@@ -95,7 +96,7 @@ func (s *Store) migrate(ctx context.Context) error {
 	}
 	defer turn.Close()
 	if _, err := s.db.ExecContext(ctx, `PRAGMA journal_mode = WAL`); err != nil {
-		return fmt.Errorf("%w; if %s is damaged, restore it, or remove it and run `rowtide resync`", err, fileName)
+		return withAdvice(err)
 	}
 	return s.write(ctx, func(tx *txn) {
 		tx.exec(`CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY)`)
@@ -108,4 +109,14 @@ func (s *Store) migrate(ctx context.Context) error {
 			tx.exec(`INSERT INTO migrations VALUES ($1)`, version+1)
 		}
 	})
+}
+
+// withAdvice tells a full disk from a damaged file, since removing a sound state costs a reload of every table.
+func withAdvice(err error) error {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok {
+		if code := e.Code() & 0xff; code == sqlite3.SQLITE_FULL || code == sqlite3.SQLITE_IOERR {
+			return fmt.Errorf("%w; check that its disk has room and can be written to", err)
+		}
+	}
+	return fmt.Errorf("%w; if %s is damaged, restore it, or remove it and run `rowtide resync`", err, fileName)
 }
