@@ -54,6 +54,8 @@ type survey struct {
 	// known is true if the note still describes it.
 	known    bool
 	problems []change.Problem
+	// epochs holds the highest epoch of each producer id among the last records.
+	epochs map[int64]int16
 }
 
 func (f *survey) report(warning bool, state, fix string) {
@@ -105,7 +107,9 @@ func (s *Sink) surveyRecords(ctx context.Context, f *survey, layout cluster.Topi
 		rival                        mark
 	)
 	own := markOf(f.table)
+	f.epochs = map[int64]int16{}
 	err := s.lastRecords(ctx, layout, f.ends, func(p int, r *cluster.Record) {
+		f.epochs[r.Producer.ID] = max(f.epochs[r.Producer.ID], r.Producer.Epoch)
 		switch m := mark(r.Header(ownerHeader)); {
 		case m == "":
 			unmarked = true

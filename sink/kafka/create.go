@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/sink"
 	"github.com/rowtide/rowtide/sink/kafka/internal/cluster"
+	"github.com/rowtide/rowtide/sink/kafka/internal/records"
 )
 
 // Create makes a table's topic, or takes the one that is there, whose settings it leaves alone.
@@ -36,6 +38,14 @@ func (s *Sink) Create(ctx context.Context, t sink.Table) error {
 		if !p.Warning {
 			return change.TableErrorf("%s: %s", p.Message, p.Fix)
 		}
+	}
+	// A load needs nothing of the past, so it need not wait to be refused for an epoch that a restored state forgot.
+	if err := to.ledger.revive(ctx, func(own records.Producer) bool {
+		epoch, seen := found.epochs[own.ID]
+		used := slices.ContainsFunc(to.partitions, func(p partition) bool { return p.producer == own && (p.settled || p.spent) })
+		return seen && (epoch > own.Epoch || epoch == own.Epoch && !used)
+	}); err != nil {
+		return err
 	}
 	if !found.known || to.lost != nil {
 		// A sequence of the current epoch may live on in the broker, if the topic was not made anew after all.

@@ -12,6 +12,7 @@ import (
 )
 
 func TestOnlyAppendTopicsAreNotCompacted(t *testing.T) {
+	t.Parallel()
 	p := start(t, testbed.Kafka(t), Config{})
 	policy := func() []bool {
 		s, err := p.client.Settings(t.Context(), p.events.TopicOf(p.table))
@@ -27,6 +28,7 @@ func TestOnlyAppendTopicsAreNotCompacted(t *testing.T) {
 }
 
 func TestCheckFindsClashesAndBadSettings(t *testing.T) {
+	t.Parallel()
 	k := testbed.Kafka(t)
 	p := open(t, k, new(state), Config{})
 	equal(t, p.problems(), "")
@@ -42,6 +44,7 @@ func TestCheckFindsClashesAndBadSettings(t *testing.T) {
 }
 
 func TestAnotherToolsTopicIsTakenOnlyOnRequest(t *testing.T) {
+	t.Parallel()
 	k := testbed.Kafka(t)
 	start(t, k, Config{Partitions: 1}).intrude(1)
 	p := open(t, k, new(state), Config{}).claim()
@@ -60,6 +63,7 @@ func TestAnotherToolsTopicIsTakenOnlyOnRequest(t *testing.T) {
 }
 
 func TestATopicPartitionedOtherwiseIsNotAdopted(t *testing.T) {
+	t.Parallel()
 	k := testbed.Kafka(t)
 	other := start(t, k, Config{Partitions: 3})
 	for id := range 5 {
@@ -71,6 +75,7 @@ func TestATopicPartitionedOtherwiseIsNotAdopted(t *testing.T) {
 }
 
 func TestOwnershipOutlivesTheState(t *testing.T) {
+	t.Parallel()
 	k := testbed.Kafka(t)
 	early := open(t, k, new(state), Config{}).claim()
 	early.table.Owner = "early"
@@ -90,6 +95,7 @@ func TestOwnershipOutlivesTheState(t *testing.T) {
 }
 
 func TestPipelinesThatDoNotSweepShareATopic(t *testing.T) {
+	t.Parallel()
 	k := testbed.Kafka(t)
 	var p *process
 	for id, owner := range []string{"east", "west"} {
@@ -114,6 +120,7 @@ func (p *process) awaitChange(want string) {
 }
 
 func TestATopicMadeAnewIsNoticed(t *testing.T) {
+	t.Parallel()
 	k := testbed.Kafka(t)
 	p := start(t, k, Config{Partitions: 1})
 	p.write(1, "lost", 1)
@@ -133,6 +140,7 @@ func TestATopicMadeAnewIsNoticed(t *testing.T) {
 }
 
 func TestAddedPartitionsAreNoticed(t *testing.T) {
+	t.Parallel()
 	p := start(t, testbed.Kafka(t), Config{Partitions: 2})
 	p.write(1, "a", 1)
 	_, err := p.admin().CreatePartitions(t.Context(), &kafka.CreatePartitionsRequest{Topics: []kafka.TopicPartitionsConfig{{Name: p.topic, Count: 3}}})
@@ -143,6 +151,7 @@ func TestAddedPartitionsAreNoticed(t *testing.T) {
 }
 
 func TestAChangeOfKeyFormIsNoticed(t *testing.T) {
+	t.Parallel()
 	k := testbed.Kafka(t)
 	p := start(t, k, Config{})
 	open(t, k, p.state, Config{URL: k.URL + "?schemas=true"}).claim().awaitChange("schemas=false")

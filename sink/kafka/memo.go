@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/sink/kafka/internal/cluster"
 	"github.com/rowtide/rowtide/sink/kafka/internal/records"
@@ -19,7 +20,9 @@ import (
 type memo struct {
 	Cluster  string           `json:"cluster"`
 	Producer records.Producer `json:"producer"`
-	Topics   map[string]note  `json:"topics"`
+	// Spent is true if the brokers know the producer's id under a later epoch than this memo does.
+	Spent  bool            `json:"spent,omitempty"`
+	Topics map[string]note `json:"topics"`
 }
 
 // note is what is known of a topic that Create has taken. An older note is still true, only less useful, except that
@@ -99,24 +102,69 @@ func (l *ledger) producer() records.Producer {
 
 // above returns a producer that is later than a spent one. No epoch is used before it is saved, so a writer that has
 // lost its claim cannot overtake its successor.
-func (l *ledger) above(ctx context.Context, spent records.Producer) (_ records.Producer, err error) {
+func (l *ledger) above(ctx context.Context, spent records.Producer) (records.Producer, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.memo.Producer != spent {
+	switch {
+	case l.memo.Spent:
+		return spent, staleState{}
+	case l.memo.Producer != spent:
 		return l.memo.Producer, nil
 	}
-	next := records.Producer{ID: spent.ID, Epoch: spent.Epoch + 1}
-	if spent == noProducer || spent.Epoch >= math.MaxInt16-1 {
+	err := l.advance(ctx, spent == noProducer || spent.Epoch >= math.MaxInt16-1)
+	return l.memo.Producer, err
+}
+
+// revive takes a new id if the present one is spent, by the memo or by the caller's evidence.
+func (l *ledger) revive(ctx context.Context, spent func(records.Producer) bool) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.memo.Spent || spent(l.memo.Producer) {
+		return l.advance(ctx, true)
+	}
+	return nil
+}
+
+func (l *ledger) advance(ctx context.Context, newID bool) (err error) {
+	was := l.memo
+	next := records.Producer{ID: was.Producer.ID, Epoch: was.Producer.Epoch + 1}
+	if newID {
 		next.Epoch = 0
 		if next.ID, err = l.client.NewProducerID(ctx); err != nil {
-			return spent, err
+			return err
 		}
 	}
-	l.memo.Producer = next
+	l.memo.Producer, l.memo.Spent = next, false
 	if err = l.flush(); err != nil {
-		l.memo.Producer = spent
+		l.memo = was
 	}
-	return l.memo.Producer, err
+	return err
+}
+
+// refused explains a broker's refusal of an epoch. A writer that can still save has no successor, so the later epoch
+// is one that its state has forgotten.
+func (l *ledger) refused(by records.Producer, refusal error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	was := l.memo.Spent
+	if l.memo.Spent = was || by.ID == l.memo.Producer.ID; l.flush() != nil {
+		l.memo.Spent = was
+		return refusal
+	}
+	if by.ID != l.memo.Producer.ID {
+		return cluster.Transientf("the Kafka producer was replaced during a write")
+	}
+	return staleState{}
+}
+
+// staleState is a change.ErrHistoryLost that does not blame the source.
+type staleState struct{}
+
+func (staleState) Unwrap() error { return change.ErrHistoryLost }
+
+func (staleState) Error() string {
+	return "Kafka has later writes of this pipeline than its state knows of (error 47): " +
+		"the state is from an older backup, or a copy of it is in use elsewhere and must be stopped"
 }
 
 func (l *ledger) note(topic string) note {

@@ -46,6 +46,7 @@ func selfSigned(t *testing.T) (certFile, keyFile string) {
 }
 
 func TestLoginsAndTLS(t *testing.T) {
+	t.Parallel()
 	k := testbed.LocalKafka(t)
 	s, ca := k.Server, "ca_file="+k.Server.CAFile
 	var p *process

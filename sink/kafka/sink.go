@@ -17,6 +17,7 @@ import (
 	"github.com/rowtide/rowtide/sink"
 	"github.com/rowtide/rowtide/sink/internal/debezium"
 	"github.com/rowtide/rowtide/sink/kafka/internal/cluster"
+	"github.com/rowtide/rowtide/sink/kafka/internal/records"
 )
 
 // Config says where and how to write.
@@ -81,6 +82,9 @@ func (s *Sink) Claim(ctx context.Context, text string, save func(string) error) 
 	defer s.mu.Unlock()
 	if s.ledger == nil || !s.ledger.renew(m, save) {
 		s.ledger, s.topics = &ledger{client: s.client, memo: m, save: save}, map[string]*topic{}
+	}
+	if err := s.ledger.revive(ctx, func(records.Producer) bool { return false }); err != nil {
+		return err
 	}
 	_, err = s.ledger.above(ctx, s.ledger.producer())
 	return err

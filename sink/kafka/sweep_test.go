@@ -12,6 +12,7 @@ import (
 )
 
 func TestASweepSparesWhatIsWrittenMeanwhile(t *testing.T) {
+	t.Parallel()
 	const keys = 20000
 	p := start(t, testbed.Kafka(t), Config{})
 	p.write(1, "old", ids(0, keys)...)
@@ -37,6 +38,7 @@ func TestASweepSparesWhatIsWrittenMeanwhile(t *testing.T) {
 }
 
 func TestASweepReadsNothingWhenItNeedNot(t *testing.T) {
+	t.Parallel()
 	p := start(t, testbed.Kafka(t), Config{})
 	p.write(5, "loaded", ids(0, 30)...)
 	saves := p.state.saves
@@ -63,6 +65,7 @@ func TestASweepReadsNothingWhenItNeedNot(t *testing.T) {
 }
 
 func TestWhatLandsAfterASweepIsSweptToo(t *testing.T) {
+	t.Parallel()
 	for name, late := range map[string]func(p *process) *process{
 		"from a former writer": func(former *process) *process {
 			p := former.successor()

@@ -16,6 +16,7 @@ import (
 )
 
 func TestEachCodecIsReadByOthersAndBySweeps(t *testing.T) {
+	t.Parallel()
 	for _, codec := range []string{"snappy", "lz4", "zstd", "gzip", "none"} {
 		t.Run(codec, func(t *testing.T) {
 			k := testbed.Kafka(t)
@@ -33,6 +34,7 @@ func TestEachCodecIsReadByOthersAndBySweeps(t *testing.T) {
 }
 
 func TestAFormerWriterIsRefused(t *testing.T) {
+	t.Parallel()
 	former := start(t, testbed.Kafka(t), Config{Partitions: 1})
 	former.write(1, "first", 1)
 	p := former.successor()
@@ -45,6 +47,7 @@ func TestAFormerWriterIsRefused(t *testing.T) {
 }
 
 func TestALostReplyCausesNoDuplicate(t *testing.T) {
+	t.Parallel()
 	k := testbed.LocalKafka(t)
 	p := start(t, k, Config{URL: k.ProxyURL})
 	p.write(1, "a", ids(0, 20)...)
@@ -59,6 +62,7 @@ func TestALostReplyCausesNoDuplicate(t *testing.T) {
 }
 
 func TestAnAbandonedWriteCannotLandAfterALaterOne(t *testing.T) {
+	t.Parallel()
 	k := testbed.LocalKafka(t)
 	p := start(t, k, Config{URL: k.ProxyURL, Partitions: 1})
 	p.write(1, "a", 1)
@@ -72,6 +76,7 @@ func TestAnAbandonedWriteCannotLandAfterALaterOne(t *testing.T) {
 }
 
 func TestANewProducerIDFollowsTheLastEpoch(t *testing.T) {
+	t.Parallel()
 	p := start(t, testbed.Kafka(t), Config{Partitions: 1})
 	first := p.ledger.producer().ID
 	p.state.memo = strings.Replace(p.state.memo, `"epoch":0`, fmt.Sprint(`"epoch":`, math.MaxInt16-2), 1)
@@ -93,6 +98,7 @@ func noise(size int) string {
 }
 
 func TestBatchesFitTheTopicsLimit(t *testing.T) {
+	t.Parallel()
 	p := start(t, testbed.Kafka(t), Config{Settings: map[string]string{"max.message.bytes": "20000"}})
 	p.write(1, noise(3000), ids(0, 100)...)
 	p.write(1, strings.Repeat("it fits once compressed", 3000), 100)

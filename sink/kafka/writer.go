@@ -124,6 +124,9 @@ func (to *topic) send(ctx context.Context, r *round) error {
 	if to.lost != nil || err == nil {
 		return to.lost
 	}
+	if errors.Is(err, cluster.OldEpoch) {
+		return to.ledger.refused(to.partitions[parcels[0].Partition].producer, err)
+	}
 	return to.explain(ctx, err)
 }
 

@@ -20,6 +20,7 @@ const (
 	UnknownTopic = Code(kafka.UnknownTopicOrPartition)
 	TooLarge     = Code(kafka.MessageSizeTooLarge)
 	OutOfOrder   = Code(kafka.OutOfOrderSequenceNumber)
+	OldEpoch     = Code(kafka.InvalidProducerEpoch)
 	TopicExists  = Code(kafka.TopicAlreadyExists)
 )
 
