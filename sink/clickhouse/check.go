@@ -87,28 +87,33 @@ func (c *checker) table(ctx context.Context, t sink.Table) error {
 		return nil
 	}
 	c.claimed[l.name] = t.ID()
-	d, exists, err := c.describe(ctx, l)
+	d, err := c.describe(ctx, l)
 	if err != nil {
 		return err
 	}
-	if !exists {
-		err = c.partition(ctx, l)
-	} else if p := l.obstacle(d); p != nil {
+	p, rebuild, err := c.assess(ctx, l, d)
+	if p != nil {
 		c.problems = append(c.problems, *p)
+	} else if err == nil && (d == nil || rebuild) {
+		err = c.partition(ctx, l)
 	}
 	if err != nil {
 		return err
 	}
-	return c.require(ctx, t.ID(), l.privileges(), sqltext.Name(l.database)+".*", l.table())
+	all := sqltext.Name(l.database) + ".*"
+	if err := c.require(ctx, t.ID(), l.privileges(), all, l.table()); err != nil || !l.Sweep {
+		return err
+	}
+	return c.require(ctx, t.ID(), l.privileges(), all, l.successor().table())
 }
 
-// privileges cover a later reload too, which should not be the moment to find one missing.
+// privileges cover a later reload or schema change too, which should not be the moment to find one missing.
 func (l *layout) privileges() []string {
-	needed := []string{"SELECT", "INSERT", "CREATE TABLE", "ALTER ADD COLUMN", "ALTER MODIFY COMMENT"}
+	needed := []string{"SELECT", "INSERT", "CREATE TABLE", "ALTER ADD COLUMN", "ALTER RENAME COLUMN", "ALTER MODIFY COLUMN", "ALTER MODIFY COMMENT"}
 	if l.Sweep {
-		needed = append(needed, "ALTER DELETE", "ALTER UPDATE", "ALTER MODIFY COLUMN", "ALTER DROP COLUMN")
+		return append(needed, "ALTER DELETE", "ALTER UPDATE", "ALTER DROP COLUMN", "DROP TABLE")
 	}
-	return needed
+	return append(needed, "ALTER COMMENT COLUMN")
 }
 
 // require notes the privileges that the user has on none of the scopes, which go from wide to narrow.

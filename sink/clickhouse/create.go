@@ -11,34 +11,69 @@ import (
 	"github.com/rowtide/rowtide/sink/clickhouse/internal/sqltext"
 )
 
-// Create makes the database and the table if they are missing, and fits the table's columns to t.
-// Each step is worked out from what the server has, so a call that was cut short can be repeated.
+// Create makes the database and the table if they are missing, and fits the table's columns to t. If they cannot be
+// fitted, it makes a successor. Each step is worked out from what the server has, so a call can be repeated.
 func (s *Sink) Create(ctx context.Context, t sink.Table) error {
-	l, err := s.layout(t)
-	if err != nil {
-		return err
-	}
-	// It takes a round to make the table, one to fit and mark it, and one to see that this held. The rest are for
-	// pipelines that share the table and overwrite each other's marks.
-	for range 6 {
-		d, exists, err := s.describe(ctx, l)
-		if err != nil {
-			return err
+	return s.inTurn(ctx, t, alone, func(l *layout) error {
+		// It takes a round to drop a leftover, one to make the table, one to fit and mark it, and one to see that this
+		// held. The rest are for pipelines that share the table and overwrite each other's marks.
+		for range 7 {
+			if done, err := s.createStep(ctx, l); done || err != nil {
+				return err
+			}
 		}
-		done := false
-		if exists {
-			done, err = s.fit(ctx, l, d)
-		} else {
-			err = s.createTable(ctx, l)
-		}
-		if done || err != nil {
-			return err
-		}
-	}
+		return keepsChanging(l)
+	})
+}
+
+func keepsChanging(l *layout) error {
 	return &change.Error{Class: change.Transient, Local: true, Err: fmt.Errorf("something else keeps altering the ClickHouse table %s", l.table())}
 }
 
-func (s *Sink) createTable(ctx context.Context, l *layout) error {
+func (s *Sink) createStep(ctx context.Context, l *layout) (done bool, err error) {
+	p, err := s.describePair(ctx, l)
+	if err != nil {
+		return false, err
+	}
+	problem, rebuild, err := s.assess(ctx, l, p.current)
+	switch next := l.successor(); {
+	case err != nil:
+		return false, err
+	case problem != nil:
+		return false, change.TableErrorf("%s: %s (to move it: %s)", problem.Message, problem.Fix, strings.TrimSuffix(problem.SQL, ";"))
+	case rebuild && p.pending() && next.obstacle(p.beside) == nil && next.misfit(p.beside) == nil:
+		return s.fit(ctx, next, p.beside)
+	case p.beside != nil:
+		return false, s.dropBeside(ctx, l)
+	case rebuild:
+		return false, s.createTable(ctx, next, p.current)
+	case p.current == nil:
+		return false, s.createTable(ctx, l, &destination{})
+	}
+	return s.fit(ctx, l, p.current)
+}
+
+// assess returns what stands in the way of writing l to d, which may be nil, and whether d needs a successor.
+func (s *Sink) assess(ctx context.Context, l *layout, d *destination) (p *change.Problem, rebuild bool, err error) {
+	if d == nil {
+		return nil, false, nil
+	}
+	if p := l.obstacle(d); p != nil || l.misfit(d) == nil {
+		return p, false, nil
+	}
+	if l.Adopt { // No load follows that would fill a successor.
+		return l.misfit(d), false, nil
+	}
+	next := l.successor()
+	beside, err := s.describe(ctx, next)
+	if beside != nil {
+		p = next.foreign(beside)
+	}
+	return p, true, err
+}
+
+// createTable makes the table of l, to take the place of old unless that is empty.
+func (s *Sink) createTable(ctx context.Context, l *layout, old *destination) error {
 	// IF NOT EXISTS alone would need the privilege even when there is nothing to do.
 	exists, err := s.databaseExists(ctx)
 	if err != nil {
@@ -49,13 +84,17 @@ func (s *Sink) createTable(ctx context.Context, l *layout) error {
 			return s.failure("create the database "+name, err)
 		}
 	}
-	if err = s.exec(ctx, queryTimeout, l.createSQL()); err == nil {
+	if err = s.exec(ctx, queryTimeout, l.createSQL(old)); err == nil {
 		return nil
 	}
 	failure := s.tableFailure("create "+l.table(), err)
 	if _, local := change.Classify(failure); local && codeOf(err) != codeAccessDenied {
-		return change.TableErrorf("ClickHouse refused to create %s with %w, saying %q: correct the table's `rename`, `order_by` or `partition_by`",
-			l.table(), refusal(codeOf(err)), serverMessage(err))
+		advice := ""
+		if slices.ContainsFunc(old.columns, storedColumn.computed) {
+			advice = ", or drop the computed column that no longer fits"
+		}
+		return change.TableErrorf("ClickHouse refused to create %s with %w, saying %q: correct the table's `rename`, `order_by` or `partition_by`%s",
+			l.table(), refusal(codeOf(err)), serverMessage(err), advice)
 	}
 	return failure
 }
@@ -64,7 +103,7 @@ func (s *Sink) createTable(ctx context.Context, l *layout) error {
 const tableSettings = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, " +
 	"non_replicated_deduplication_window = 0, replicated_deduplication_window = 0"
 
-func (l *layout) createSQL() string {
+func (l *layout) createSQL(old *destination) string {
 	var b strings.Builder
 	settings := tableSettings
 	fmt.Fprintf(&b, "CREATE TABLE IF NOT EXISTS %s (", l.table())
@@ -74,52 +113,52 @@ func (l *layout) createSQL() string {
 			settings = tableSettings + ", allow_nullable_key = 1"
 		}
 	}
+	for _, c := range old.columns {
+		if c.computed() && l.Index(c.name) < 0 && !isMetadata(c.name) {
+			fmt.Fprintf(&b, "%s %s %s, ", sqltext.Name(c.name), c.typ, c.expression)
+		}
+	}
 	fmt.Fprintf(&b, "INDEX _cdc_versions %s TYPE minmax GRANULARITY 1) ", versionColumn)
 	fmt.Fprintf(&b, "ENGINE = ReplacingMergeTree(%s) ", l.engineArguments())
 	if l.partition != "" {
 		fmt.Fprintf(&b, "PARTITION BY %s ", l.partition)
 	}
-	fmt.Fprintf(&b, "ORDER BY (%s) SETTINGS %s COMMENT %s", sqltext.Names(l.order), settings, l.mark(&destination{}).literal())
+	fmt.Fprintf(&b, "ORDER BY (%s) SETTINGS %s COMMENT %s", sqltext.Names(l.order), settings, l.mark(&destination{mark: mark{Replaces: old.uuid}}).literal())
 	return b.String()
 }
 
 // fit alters d to suit l, and reports whether it already did.
 func (s *Sink) fit(ctx context.Context, l *layout, d *destination) (done bool, err error) {
-	if p := l.obstacle(d); p != nil {
-		return false, change.TableErrorf("%s: %s (to move it: %s)", p.Message, p.Fix, strings.TrimSuffix(p.SQL, ";"))
-	}
-	actions := l.alterations(d)
+	actions := l.alterations(d, nil)
 	if want := l.mark(d).literal(); want != d.mark.literal() {
-		actions = append(actions, "MODIFY COMMENT "+want)
+		actions = append(actions, action{sql: "MODIFY COMMENT " + want})
 	}
-	for _, action := range actions {
-		sql := "ALTER TABLE " + l.table() + " " + action
-		if err := s.exec(ctx, mutationTimeout, sql); err != nil {
-			return false, s.tableFailure("run "+sql, err)
-		}
+	if len(actions) > 0 {
+		return false, s.alter(ctx, l, actions)
 	}
-	return len(actions) == 0, nil
+	// The load that follows brings back whatever was lost.
+	return true, s.witnesses.forget(l, d)
 }
 
-// Confirm returns change.ErrTableChanged if the table was dropped, replaced or altered since Create.
+// Confirm returns change.ErrTableChanged if the table was dropped, replaced, altered or truncated since Create.
 func (s *Sink) Confirm(ctx context.Context, t sink.Table) error {
-	l, err := s.layout(t)
-	if err != nil {
+	return s.inTurn(ctx, t, shared, func(l *layout) error {
+		_, _, err := s.intact(ctx, l)
 		return err
-	}
-	return s.confirm(ctx, l)
+	})
 }
 
-func (s *Sink) confirm(ctx context.Context, l *layout) error {
-	d, exists, err := s.describe(ctx, l)
+// intact is locate, for a table that must be as Create left it.
+func (s *Sink) intact(ctx context.Context, l *layout) (*layout, *destination, error) {
+	l, d, err := s.locate(ctx, l)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	if !exists {
-		return change.TableErrorf("%w: the ClickHouse table %s is gone, or the user has no grant on it", change.ErrTableChanged, l.table())
+	if d == nil {
+		return nil, nil, change.TableErrorf("%w: the ClickHouse table %s is gone, or the user has no grant on it", change.ErrTableChanged, l.table())
 	}
 	if drift := l.drift(d); drift != "" {
-		return change.TableErrorf("%w: %s", change.ErrTableChanged, drift)
+		return nil, nil, change.TableErrorf("%w: %s", change.ErrTableChanged, drift)
 	}
-	return nil
+	return l, d, s.checkWitness(ctx, l, d)
 }

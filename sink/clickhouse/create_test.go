@@ -109,25 +109,23 @@ func TestShardsShareATableThatNoneSweeps(t *testing.T) {
 
 func TestRefitOfASweepingTable(t *testing.T) {
 	bothProtocols(t, func(b *bed) {
-		before := b.create(table("t", col("wider", change.Int16), col("gone", change.Text), col("parsed", change.Text),
-			nullable(col("tighter", change.Int8)), col("printed", change.Date)))
-		b.write(before, put(1, 1, 300, "x", "not a number", change.Null, "2026-01-02"))
+		before := b.create(table("t", col("wider", change.Int16), col("gone", change.Text), change.Column{Name: "price", Type: decimal(4, 2)}))
+		b.write(before, put(1, 1, 300, "x", "99.99"))
 		b.db.Exec(b, "ALTER TABLE t ADD COLUMN mine Int64 MATERIALIZED id * 2")
-		after := table("t", col("added", change.Bool), nullable(col("wider", change.Int64)), col("parsed", change.Int32),
-			col("tighter", change.Int8), col("printed", change.Text))
+		after := table("t", col("added", change.Bool), nullable(col("wider", change.Int64)), change.Column{Name: "price", Type: decimal(20, 3)})
 		expectError(b, b.sink.Confirm(b.Context(), after), tableChanged)
-		b.write(b.create(after), put(2, 2, "true", 1<<40, 5, 6, "soon"))
-		b.expect("SELECT * EXCEPT '^_cdc', mine FROM t FINAL ORDER BY id", "1|false|300|0|0|2026-01-02|2", "2|true|1099511627776|5|6|soon|4")
+		b.write(b.create(after), put(2, 2, "true", 1<<40, "0.001"))
+		b.expect("SELECT * EXCEPT '^_cdc', mine FROM t FINAL ORDER BY id", "1|false|300|99.99|2", "2|true|1099511627776|0.001|4")
 	})
 }
 
 func TestRefitKeepsHistory(t *testing.T) {
 	b := nativeBed(t)
 	b.write(b.create(appending(table("t", col("gone", change.Text), col("n", change.Int16)))), put(1, 1, "kept", 3))
-	b.write(b.create(appending(table("t", col("n", change.Int16), nullable(col("added", change.Text))))), put(2, 1, 4, "new"))
+	b.write(b.create(appending(table("t", col("n", change.Int32), nullable(col("added", change.Text))))), put(2, 1, 4, "new"))
 	b.expect("SELECT gone, n, added FROM t FINAL ORDER BY _cdc_version", "kept|3|NULL", "|4|new")
 
-	retyped := appending(table("t", col("n", change.Int64)))
+	retyped := appending(table("t", col("n", change.Float64)))
 	_, statement, _ := strings.Cut(b.refuses(retyped, "MODIFY COLUMN").Fix, "with ")
 	statement, _, _ = strings.Cut(statement, ", or")
 	b.db.Exec(t, statement)
@@ -135,9 +133,9 @@ func TestRefitKeepsHistory(t *testing.T) {
 	b.expect("SELECT sum(n) FROM t FINAL", "7")
 }
 
-func TestPlacementCannotChange(t *testing.T) {
+func TestPlacementCannotChangeWithoutASweep(t *testing.T) {
 	b := nativeBed(t)
-	b.write(b.create(items()), put(1, 1, "kept"))
+	b.write(b.create(keeping(items())), put(1, 1, "kept"))
 	rekeyed, retyped := items(), items()
 	rekeyed.Key, retyped.Types = []string{"name"}, map[string]string{"id": "String"}
 	for words, tbl := range map[string]sink.Table{
@@ -147,9 +145,9 @@ func TestPlacementCannotChange(t *testing.T) {
 		`not ["name" "id"]`:               with(items(), func(t *sink.Table) { t.OrderBy = []string{"name", "id"} }),
 		"partitioned by":                  with(items(), func(t *sink.Table) { t.PartitionBy = "id % 2" }),
 	} {
-		b.refuses(tbl, words, "DROP TABLE")
+		b.refuses(keeping(tbl), words, "DROP TABLE")
 	}
-	must(t, b.sink.Confirm(t.Context(), items()))
+	must(t, b.sink.Confirm(t.Context(), keeping(items())))
 	b.expect("SELECT name FROM items", "kept")
 }
 
@@ -170,7 +168,7 @@ func TestConfirmNoticesChanges(t *testing.T) {
 				b.db.Exec(b, sql)
 			}
 			expectError(b, b.sink.Confirm(b.Context(), tbl), tableChanged, "items")
-			b.create(tbl)
+			b.swap(b.create(tbl))
 		}
 	})
 }

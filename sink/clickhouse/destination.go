@@ -13,6 +13,9 @@ import (
 
 const markFormat = 1
 
+// noUUID is that of every table in a database that is not Atomic, and so cannot exchange tables.
+const noUUID = "00000000-0000-0000-0000-000000000000"
+
 // mark is the JSON in a table's comment that says whose it is. Tables outlive releases, so a change that older code
 // would misread needs a new format.
 type mark struct {
@@ -26,6 +29,8 @@ type mark struct {
 	Partition string   `json:"partition_by,omitempty"`
 	// UUID is the table's own. A copy of the table has the same comment and another UUID.
 	UUID string `json:"uuid,omitempty"`
+	// Replaces is the UUID of the table whose place this one was made to take.
+	Replaces string `json:"replaces,omitempty"`
 }
 
 // writer is one source table of one pipeline.
@@ -57,7 +62,20 @@ func (l *layout) mark(d *destination) mark {
 	if !slices.Contains(writers, l.writer()) {
 		writers = append(writers, l.writer())
 	}
-	return mark{Format: markFormat, Writers: writers, Sweep: l.Sweep, Append: l.Append, Order: l.order, Partition: l.partition, UUID: d.uuid}
+	return mark{
+		Format: markFormat, Writers: writers, Sweep: l.Sweep, Append: l.Append,
+		Order: l.order, Partition: l.partition, UUID: d.uuid, Replaces: d.mark.Replaces,
+	}
+}
+
+// shares reports whether another pipeline or source table writes to d.
+func (l *layout) shares(d *destination) bool {
+	return slices.ContainsFunc(d.mark.Writers, func(w writer) bool { return w != l.writer() })
+}
+
+// replaced reports whether d is not the table that Create marked for l.
+func (l *layout) replaced(d *destination) bool {
+	return d.mark.UUID != d.uuid || !slices.Contains(d.mark.Writers, l.writer())
 }
 
 // destination is a table as the server has it.
@@ -68,43 +86,52 @@ type destination struct {
 }
 
 type storedColumn struct {
-	name, typ string
-	// computed is true if it has an expression, which rowtide's own columns never do.
-	computed          bool
+	name, typ, comment string
+	// expression is its DEFAULT, MATERIALIZED or ALIAS clause, or empty.
+	expression        string
 	sorts, partitions bool
 }
 
-func (d *destination) column(name string) (storedColumn, bool) {
-	i := slices.IndexFunc(d.columns, func(c storedColumn) bool { return c.name == name })
-	if i < 0 {
-		return storedColumn{}, false
-	}
-	return d.columns[i], true
+// computed reports whether a user gave the column an expression.
+func (c storedColumn) computed() bool {
+	return c.expression != "" && c.comment != filledComment && c.comment != retiredComment
 }
 
-// describe returns the destination of l, and whether there is one.
-func (s *Sink) describe(ctx context.Context, l *layout) (d *destination, exists bool, err error) {
-	d = &destination{}
+// column returns nil if there is none of that name.
+func (d *destination) column(name string) *storedColumn {
+	i := slices.IndexFunc(d.columns, func(c storedColumn) bool { return c.name == name })
+	if i < 0 {
+		return nil
+	}
+	return &d.columns[i]
+}
+
+// describe returns the table that has the name of l, or nil.
+func (s *Sink) describe(ctx context.Context, l *layout) (*destination, error) {
+	d := &destination{}
 	database, name := sqltext.String(l.database), sqltext.String(l.name)
 	var comment string
-	exists, err = s.queryRow(ctx, fmt.Sprintf(
+	exists, err := s.queryRow(ctx, fmt.Sprintf(
 		"SELECT toString(uuid), engine_full, comment FROM system.tables WHERE database = %s AND name = %s", database, name),
 		&d.uuid, &d.engine, &comment)
 	if exists && err == nil {
 		d.mark = parseMark(comment)
-		err = s.query(ctx, fmt.Sprintf("SELECT name, type, toBool(default_kind != ''), toBool(is_in_sorting_key), "+
+		err = s.query(ctx, fmt.Sprintf("SELECT name, type, comment, trimBoth(default_kind || ' ' || default_expression), toBool(is_in_sorting_key), "+
 			"toBool(is_in_partition_key) FROM system.columns WHERE database = %s AND table = %s ORDER BY position", database, name),
 			func(rows driver.Rows) error {
 				var c storedColumn
-				err := rows.Scan(&c.name, &c.typ, &c.computed, &c.sorts, &c.partitions)
+				err := rows.Scan(&c.name, &c.typ, &c.comment, &c.expression, &c.sorts, &c.partitions)
 				d.columns = append(d.columns, c)
 				return err
 			})
 	}
 	if err != nil {
-		return nil, false, s.failure("describe "+l.table(), err)
+		return nil, s.failure("describe "+l.table(), err)
 	}
-	return d, exists, nil
+	if !exists {
+		d = nil
+	}
+	return d, nil
 }
 
 func (s *Sink) databaseExists(ctx context.Context) (bool, error) {

@@ -23,7 +23,7 @@ var transientCodes = []proto.Error{
 	// The network and time-outs.
 	3, 32, 33, 95, 96, 159, 160, 198, 203, 209, 210, 279, 319, 473,
 	// Load: memory, threads, queries, quotas, parts and mutations.
-	173, 201, 202, 241, 252, 439, 692, 745,
+	173, 201, 202, 216, 241, 252, 439, 692, 745,
 	// Read-only, shutting down or still starting.
 	164, 236, 242, 394, 667, 735,
 	// Disks and object stores.
@@ -37,11 +37,14 @@ var (
 	loginCodes = []proto.Error{192, 193, 194, 195, 516}
 	// tableCodes are TOO_MANY_PARTS, TOO_MANY_MUTATIONS, and UNFINISHED for a mutation that is stuck or was cut short.
 	tableCodes = []proto.Error{252, 692, 341}
+	// inUseCodes are ALTER_OF_COLUMN_IS_FORBIDDEN, ILLEGAL_COLUMN and UNKNOWN_IDENTIFIER, for a column that something needs.
+	inUseCodes = []proto.Error{524, 44, codeUnknownColumn}
 	// settingCodes are UNKNOWN_SETTING and SETTING_CONSTRAINT_VIOLATION.
 	settingCodes = []proto.Error{115, 452}
 )
 
 const (
+	codeUnknownColumn   proto.Error = 47
 	codeUnknownTable    proto.Error = 60
 	codeUnknownDatabase proto.Error = 81
 	codeReadOnly        proto.Error = 164

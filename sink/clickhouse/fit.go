@@ -1,6 +1,7 @@
 package clickhouse
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,24 +10,41 @@ import (
 	"github.com/rowtide/rowtide/sink/clickhouse/internal/sqltext"
 )
 
-// obstacle returns why l cannot use the existing table d, however its columns are altered, or nil.
+// obstacle returns why l can neither use the existing table d nor replace it, or nil.
 func (l *layout) obstacle(d *destination) *change.Problem {
 	if p := l.foreign(d); p != nil {
 		return p
 	}
-	if reason := l.misplaced(d); reason != "" {
-		return l.moveAside(reason, "move it aside, or remove it with DROP TABLE "+l.table())
+	if reason := l.otherMake(d); reason != "" {
+		return l.moveAside(reason, l.dropAdvice())
+	}
+	// Only where a reload replaces every row does a new table lose nothing.
+	if l.Sweep && d.uuid != noUUID {
+		return nil
+	}
+	return l.misfit(d)
+}
+
+func (l *layout) dropAdvice() string {
+	return "move it aside, or remove it with DROP TABLE " + l.table()
+}
+
+// misfit returns why no ALTER can give d the shape of l and keep its values, or nil.
+func (l *layout) misfit(d *destination) *change.Problem {
+	switch {
+	case !slices.Equal(d.mark.Order, l.order):
+		return l.moveAside(fmt.Sprintf("is ordered by %q, not %q", d.mark.Order, l.order), l.dropAdvice())
+	case d.mark.Partition != l.partition:
+		return l.moveAside(fmt.Sprintf("is partitioned by %q, not %q", d.mark.Partition, l.partition), l.dropAdvice())
 	}
 	for _, want := range l.columns {
-		have, ok := d.column(want.name)
-		switch {
-		case !ok || have.typ == want.typ:
+		switch have := d.column(want.name); {
+		case have == nil || have.typ == want.typ:
 		case have.sorts || have.partitions || want.encode != nil:
-			return l.moveAside(fmt.Sprintf("cannot change its column %q from %s to %s", want.name, have.typ, want.typ),
-				"move it aside, or remove it with DROP TABLE "+l.table())
-		case !l.Sweep:
-			return l.moveAside(fmt.Sprintf("has the column %q as %s, not %s, in rows that a reload would not replace", want.name, have.typ, want.typ),
-				fmt.Sprintf("convert them with ALTER TABLE %s MODIFY COLUMN %s %s, or move the table aside", l.table(), sqltext.Name(want.name), want.typ))
+			return l.moveAside(fmt.Sprintf("cannot change its column %q from %s to %s", want.name, have.typ, want.typ), l.dropAdvice())
+		case !widens(have.typ, want.typ) || l.shares(d):
+			return l.moveAside(fmt.Sprintf("has the column %q as %s, not %s", want.name, have.typ, want.typ),
+				fmt.Sprintf("convert its rows with ALTER TABLE %s MODIFY COLUMN %s %s, or move the table aside", l.table(), sqltext.Name(want.name), want.typ))
 		}
 	}
 	return nil
@@ -58,16 +76,10 @@ func (l *layout) foreign(d *destination) *change.Problem {
 	return nil
 }
 
-// misplaced says how d differs from l in which rows replace one another. No ALTER can change that.
-func (l *layout) misplaced(d *destination) string {
-	modes := map[bool]string{false: "merge", true: "append"}
-	switch {
-	case d.mark.Append != l.Append:
+// otherMake says how d differs from a table that rowtide would have made in the mode of l, or returns "".
+func (l *layout) otherMake(d *destination) string {
+	if modes := map[bool]string{false: "merge", true: "append"}; d.mark.Append != l.Append {
 		return fmt.Sprintf("is in %s mode, not %s", modes[d.mark.Append], modes[l.Append])
-	case !slices.Equal(d.mark.Order, l.order):
-		return fmt.Sprintf("is ordered by %q, not %q", d.mark.Order, l.order)
-	case d.mark.Partition != l.partition:
-		return fmt.Sprintf("is partitioned by %q, not %q", d.mark.Partition, l.partition)
 	}
 	// The comment may have been copied to a table of another make. Replicated engines put arguments before ours.
 	engine, arguments, _ := strings.Cut(d.engine, "(")
@@ -76,51 +88,50 @@ func (l *layout) misplaced(d *destination) string {
 		return "does not have the engine ReplacingMergeTree(" + l.engineArguments() + ")"
 	}
 	for _, c := range d.columns {
-		if c.sorts != slices.Contains(l.order, c.name) || c.partitions && !slices.Contains(l.placing, c.name) {
+		if c.sorts != slices.Contains(d.mark.Order, c.name) || c.partitions && !strings.Contains(d.mark.Partition, sqltext.Name(c.name)) {
 			return fmt.Sprintf("is not ordered and partitioned as its comment says, given its column %q", c.name)
 		}
 	}
 	return ""
 }
 
-// alterations returns the ALTER actions that give d the columns of l, if nothing is an obstacle. They lose values
-// only in a sweeping table, where the reload that follows replaces every row.
-func (l *layout) alterations(d *destination) (actions []string) {
+// alterations returns the actions that give d the columns of l, if it is no misfit. A new column's type is followed
+// by its entry in clauses. Only a table that is swept loses the columns that the source lacks.
+func (l *layout) alterations(d *destination, clauses map[string]string) (actions []action) {
 	for _, have := range d.columns {
-		if l.Sweep && !have.computed && l.Index(have.name) < 0 && !isMetadata(have.name) {
-			actions = append(actions, "DROP COLUMN "+sqltext.Name(have.name))
+		switch name := sqltext.Name(have.name); {
+		case have.computed() || l.Index(have.name) >= 0 || isMetadata(have.name):
+		case l.Sweep:
+			actions = append(actions, action{sql: "DROP COLUMN " + name})
+		case have.comment == filledComment && !l.shares(d):
+			// Should the source get a column of this name again, these values are not its own.
+			actions = append(actions, action{sql: "COMMENT COLUMN " + name + " " + sqltext.String(retiredComment)})
 		}
 	}
-	place := "FIRST"
+	place := " FIRST"
 	for _, want := range l.columns {
 		name := sqltext.Name(want.name)
-		add := fmt.Sprintf("ADD COLUMN IF NOT EXISTS %s %s %s", name, want.typ, place)
-		switch have, ok := d.column(want.name); {
-		case !ok:
-			actions = append(actions, add)
-		case have.typ == want.typ:
-		case widens(have.typ, want.typ):
-			actions = append(actions, fmt.Sprintf("MODIFY COLUMN %s %s", name, want.typ))
-		default:
-			// A conversion that fails on one value would leave a mutation that blocks every later one.
-			actions = append(actions, "DROP COLUMN "+name, add)
+		if have := d.column(want.name); have == nil {
+			actions = append(actions, action{"ADD COLUMN IF NOT EXISTS " + name + " " + want.typ, clauses[want.name] + place})
+		} else if have.typ != want.typ {
+			actions = append(actions, action{sql: "MODIFY COLUMN " + name + " " + want.typ})
 		}
-		place = "AFTER " + name
+		place = " AFTER " + name
 	}
 	return actions
 }
 
 // drift says how d differs from what Create left for l, or returns "".
 func (l *layout) drift(d *destination) string {
-	if p := l.obstacle(d); p != nil {
+	if p := cmp.Or(l.obstacle(d), l.misfit(d)); p != nil {
 		return p.Message
 	}
 	table := "the ClickHouse table " + l.table()
-	if d.mark.UUID != d.uuid || !slices.Contains(d.mark.Writers, l.writer()) {
+	if l.replaced(d) {
 		return table + " was replaced by another of that name"
 	}
-	if actions := l.alterations(d); len(actions) > 0 {
-		return table + " has other columns, and needs " + actions[0]
+	if actions := l.alterations(d, nil); len(actions) > 0 {
+		return table + " has other columns, and needs " + actions[0].sql
 	}
 	return ""
 }

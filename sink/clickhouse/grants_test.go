@@ -6,6 +6,7 @@ import (
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/internal/testbed"
+	"github.com/rowtide/rowtide/sink"
 )
 
 // ownServer is bothProtocols on a server that can be given users.
@@ -46,12 +47,19 @@ func TestTheGrantsThatCheckPrintsAreEnough(t *testing.T) {
 		b.write(after, put(2, 2, 2, "kept"))
 		must(b, b.sink.Sweep(b.Context(), after, at(2)))
 		b.expect("SELECT id, added FROM t FINAL", "2|kept")
+		b.claim(new(string))
+		after = b.create(table("t", col("wider", change.Text)))
+		b.write(after, put(3, 3, "three"))
+		after = b.alter(table("t", col("n", change.Text), col("added", change.Int8)),
+			sink.Migration{Renamed: map[string]string{"wider": "n"}, Added: []string{"added"}}, true, "", 4)
+		b.swap(after)
+		b.expect("SELECT n, added FROM t FINAL", "three|4")
 		if epoch, err := b.sink.Epoch(b.Context()); epoch != 1 {
 			b.Errorf("Epoch = %d, %v, want 1", epoch, err)
 		}
 
 		b, user = admin.asUser("", append(grants, "REVOKE INSERT ON "+b.db.Name+".t")...)
-		expectError(b, b.tryWrite(after, put(3, 3, 3, secret)), failTable, "ACCESS_DENIED", "rowtide check")
+		expectError(b, b.tryWrite(after, put(3, 3, secret, 3)), failTable, "ACCESS_DENIED", "rowtide check")
 		if problems := b.check(after); len(problems) != 1 || problems[0].SQL != "GRANT INSERT ON `"+b.db.Name+"`.`t` TO `"+user+"`;" {
 			b.Errorf("Check found %+v, want the one grant", problems)
 		}

@@ -105,14 +105,20 @@ func TestShapeRefusesWhatClickHouseCannotHold(t *testing.T) {
 
 func TestWidens(t *testing.T) {
 	for pair, want := range map[[2]string]bool{
-		{"Int16", "Nullable(Int64)"}:         true,
-		{"Float32", "Float64"}:               true,
-		{"String", "LowCardinality(String)"}: true,
-		{"UUID", "String"}:                   true,
-		{"Int64", "Int32"}:                   false,
-		{"Int8", "UInt64"}:                   false,
-		{"Nullable(Int8)", "String"}:         false,
-		{"String", "Int64"}:                  false,
+		{"Int16", "Nullable(Int64)"}:                        true,
+		{"Float32", "Float64"}:                              true,
+		{"String", "LowCardinality(String)"}:                true,
+		{"UInt8", "Int16"}:                                  true,
+		{"Decimal(9, 2)", "Decimal(20, 4)"}:                 true,
+		{"Array(Nullable(Int8))", "Array(Nullable(Int64))"}: true,
+		{"Int8", "Array(Nullable(Int8))"}:                   false,
+		{"Decimal(9, 2)", "Decimal(9, 3)"}:                  false,
+		{"UInt8", "Int8"}:                                   false,
+		{"UUID", "String"}:                                  false,
+		{"Int64", "Int32"}:                                  false,
+		{"Int8", "UInt64"}:                                  false,
+		{"Nullable(Int8)", "String"}:                        false,
+		{"String", "Int64"}:                                 false,
 	} {
 		if got := widens(pair[0], pair[1]); got != want {
 			t.Errorf("widens%q = %v", pair, got)

@@ -33,6 +33,8 @@ func (s *Sink) probe(ctx context.Context) (*server, error) {
 		"insert_deduplicate": 0,
 		// Over HTTP the server announces no types, so it has to refuse other ones.
 		"input_format_native_allow_types_conversion": 0,
+		// A NULL must not turn into the default of a column that Alter added.
+		"input_format_null_as_default": 0,
 		// A load in key order can touch any number of partitions, and no retry would cure that.
 		"max_partitions_per_insert_block": 0,
 		// Collapsing each block by key copies all of it, and most blocks hold no key twice.

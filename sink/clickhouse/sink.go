@@ -1,11 +1,10 @@
 // Package clickhouse keeps ClickHouse tables equal to their source tables.
 //
 // Each row carries its version from the log, and ReplacingMergeTree keeps the highest. So inserts may be repeated
-// and may land in any order, and the sink keeps no state of its own outside the tables.
+// and may land in any order, and all that a write depends on is kept in the tables.
 package clickhouse
 
 import (
-	"context"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -22,9 +21,15 @@ type Sink struct {
 	// inserts holds a token for each insert under way, which bounds the memory that encoding takes.
 	inserts chan struct{}
 	server  atomic.Pointer[server]
+
+	routes    routes
+	witnesses witnesses
 }
 
-var _ sink.Sink = (*Sink)(nil)
+var (
+	_ sink.Sink     = (*Sink)(nil)
+	_ sink.Reshaper = (*Sink)(nil)
+)
 
 const maxInserts = 8
 
@@ -45,9 +50,6 @@ func New(url string) (*Sink, error) {
 func (*Sink) Traits() sink.Traits {
 	return sink.Traits{Kind: sink.Versioned, FlushInterval: 200 * time.Millisecond}
 }
-
-// Claim has nothing to do: what a former writer still sends has the versions that this one gives the same rows.
-func (*Sink) Claim(context.Context, string, func(string) error) error { return nil }
 
 // Close ends every connection. One that a call is still using ends with that call.
 func (s *Sink) Close() error { return s.conn.Close() }

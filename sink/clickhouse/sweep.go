@@ -16,31 +16,26 @@ import (
 )
 
 // Sweep removes every row below line, delete markers too. It looks for one first, since even a DELETE that matches
-// nothing is a mutation of every part. It remembers nothing, so rows that land late go at the next call.
+// nothing is a mutation of every part. Rows that land late go at the next call.
 func (s *Sink) Sweep(ctx context.Context, t sink.Table, line lsn.Version) error {
-	l, err := s.layout(t)
-	if err != nil {
-		return err
-	}
-	if !t.Sweep || t.Append {
-		return change.TableErrorf("the ClickHouse table %s keeps its history, and is never swept", l.table())
-	}
-	_, found, err := s.findVersion(ctx, l.table(), compareVersion("<", line))
-	if err != nil {
-		return s.explain(ctx, l, "read "+l.table(), err)
-	}
-	if !found {
-		return nil
-	}
-	// Whatever has the name now may not be ours.
-	if err := s.confirm(ctx, l); err != nil {
-		return err
-	}
-	wait := ch.Context(ctx, ch.WithSettings(ch.Settings{"lightweight_deletes_sync": 2}))
-	if err := s.exec(wait, mutationTimeout, "DELETE FROM "+l.table()+" WHERE "+compareVersion("<", line)); err != nil {
-		return s.explain(ctx, l, "delete old rows from "+l.table(), err)
-	}
-	return nil
+	return s.onRows(ctx, t, "delete old rows from ", func(l, to *layout) error {
+		if !t.Sweep || t.Append {
+			return change.TableErrorf("the ClickHouse table %s keeps its history, and is never swept", l.table())
+		}
+		if _, found, err := s.findVersion(ctx, to.table(), compareVersion("<", line)); err != nil || !found {
+			return err
+		}
+		// Whatever has the name now may not be ours.
+		to, d, err := s.intact(ctx, l)
+		if err != nil {
+			return err
+		}
+		if err := s.witnesses.beforeSweep(to, d, line); err != nil {
+			return err
+		}
+		wait := ch.Context(ctx, ch.WithSettings(ch.Settings{"lightweight_deletes_sync": 2}))
+		return s.exec(wait, mutationTimeout, "DELETE FROM "+to.table()+" WHERE "+compareVersion("<", line))
+	})
 }
 
 // Epoch returns the highest epoch in the database's tables that rowtide made.

@@ -105,19 +105,26 @@ func parseScalar(text string, was change.Kind) (t change.Type, ok bool) {
 
 var numberType = regexp.MustCompile(`^(U?Int|Float)(\d+)$`)
 
-// widens reports whether the server can convert every value of one type to the other.
+// widens reports whether every value of one type is the same value in the other.
 func widens(from, to string) bool {
+	from, wasArray := unwrap(from, "Array")
+	to, array := unwrap(to, "Array")
 	from, _ = unwrap(from, "LowCardinality")
 	to, _ = unwrap(to, "LowCardinality")
 	from, wasNullable := unwrap(from, "Nullable")
 	to, nullable := unwrap(to, "Nullable")
-	if wasNullable && !nullable {
+	if wasArray != array || wasNullable && !nullable {
 		return false
 	}
-	if a, b := numberType.FindStringSubmatch(from), numberType.FindStringSubmatch(to); a != nil && b != nil && a[1] == b[1] {
+	if a, b := numberType.FindStringSubmatch(from), numberType.FindStringSubmatch(to); a != nil && b != nil {
 		was, _ := strconv.Atoi(a[2])
 		width, _ := strconv.Atoi(b[2])
-		return width >= was
+		return a[1] == b[1] && width >= was || a[1] == "UInt" && b[1] == "Int" && width > was
 	}
-	return from == to || to == "String"
+	a, _ := parseScalar(strings.ReplaceAll(from, " ", ""), change.Decimal)
+	b, _ := parseScalar(strings.ReplaceAll(to, " ", ""), change.Decimal)
+	if a.Kind == change.Decimal && b.Kind == change.Decimal {
+		return b.Scale >= a.Scale && b.Precision-b.Scale >= a.Precision-a.Scale
+	}
+	return from == to
 }

@@ -22,28 +22,47 @@ func (s *Sink) Write(ctx context.Context, t sink.Table, b *change.Batch, now tim
 	if len(b.Rows) == 0 {
 		return 0, nil
 	}
-	l, err := s.layout(t)
+	err = s.onRows(ctx, t, "insert into ", func(_, to *layout) error {
+		srv, err := s.probe(ctx)
+		if err == nil {
+			adjusted, err = s.insert(ctx, to, srv, b, now)
+		}
+		return err
+	})
 	if err != nil {
 		return 0, err
-	}
-	srv, err := s.probe(ctx)
-	if err != nil {
-		return 0, err
-	}
-	if adjusted, err = s.insert(ctx, l, srv, b, now); err != nil {
-		return 0, s.explain(ctx, l, "insert into "+l.table(), err)
 	}
 	return adjusted, nil
 }
 
+// onRows calls work with the layouts of t and of the table that takes its writes, and explains what it returns.
+func (s *Sink) onRows(ctx context.Context, t sink.Table, doing string, work func(l, to *layout) error) error {
+	var l, to *layout
+	err := s.inTurn(ctx, t, shared, func(own *layout) (err error) {
+		l = own
+		if to, err = s.target(ctx, l); err != nil {
+			return err
+		}
+		return work(l, to)
+	})
+	if err == nil || to == nil {
+		return err
+	}
+	return s.explain(ctx, l, doing+to.table(), err)
+}
+
 // explain classifies the error of a statement on the rows of l. Codes do not tell a changed table from a broken
-// materialized view on it, so it looks at the table.
+// materialized view on it, so it looks at the table. The caller must not have a turn.
 func (s *Sink) explain(ctx context.Context, l *layout, doing string, err error) error {
 	failure := s.tableFailure(doing, err)
 	if _, local := change.Classify(failure); local && codeOf(err) != 0 && codeOf(err) != codeAccessDenied {
-		if changed := s.confirm(ctx, l); errors.Is(changed, change.ErrTableChanged) {
+		if changed := s.Confirm(ctx, l.Table); errors.Is(changed, change.ErrTableChanged) {
 			return changed
 		}
+	}
+	if codeOf(err) == codeUnknownColumn {
+		return change.TableErrorf("ClickHouse could not %s: %w: a materialized view on it uses a column that was renamed or is gone: "+
+			"correct the view with ALTER TABLE … MODIFY QUERY, or drop it", doing, refusal(codeUnknownColumn))
 	}
 	return failure
 }

@@ -1,0 +1,148 @@
+package clickhouse
+
+import (
+	"context"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	ch "github.com/ClickHouse/clickhouse-go/v2"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/rowtide/rowtide/sink"
+)
+
+// successorSuffix ends the name of the table that a load fills when the destination cannot take a new shape.
+const successorSuffix = "_rowtide_new"
+
+// successor returns l under its successor's name.
+func (l *layout) successor() *layout {
+	next := *l
+	next.name += successorSuffix
+	return &next
+}
+
+// route is what this process knows of one destination and its successor.
+type route struct {
+	// turn keeps the calls that change which table is meant, or its columns, apart from those that look at it.
+	turn *semaphore.Weighted
+	// name is that of the table that takes writes, or nil if the server must be asked.
+	name atomic.Pointer[string]
+}
+
+// The weights of a turn.
+const (
+	shared int64 = 1
+	alone  int64 = math.MaxInt32
+)
+
+type routes struct{ byName sync.Map }
+
+func (r *routes) of(l *layout) *route {
+	found, ok := r.byName.Load(l.name)
+	if !ok {
+		found, _ = r.byName.LoadOrStore(l.name, &route{turn: semaphore.NewWeighted(alone)})
+	}
+	known, _ := found.(*route)
+	return known
+}
+
+// inTurn calls work with the layout of t. Whatever works alone may move the writes, even if it fails.
+func (s *Sink) inTurn(ctx context.Context, t sink.Table, weight int64, work func(*layout) error) error {
+	l, err := s.layout(t)
+	if err != nil {
+		return err
+	}
+	r := s.routes.of(l)
+	if err := r.turn.Acquire(ctx, weight); err != nil {
+		return s.failure("wait for "+l.table(), err)
+	}
+	defer r.turn.Release(weight)
+	if weight == alone {
+		r.name.Store(nil)
+	}
+	return work(l)
+}
+
+// pair is a destination and the table of ours under its successor's name. Either may be nil.
+type pair struct{ current, beside *destination }
+
+// pending tells a successor from the table that it has replaced, which has its name after the exchange.
+func (p pair) pending() bool {
+	return p.current != nil && p.beside != nil && p.beside.mark.Replaces == p.current.uuid && p.beside.uuid != p.current.uuid
+}
+
+func (s *Sink) describePair(ctx context.Context, l *layout) (p pair, err error) {
+	if p.current, err = s.describe(ctx, l); err != nil {
+		return p, err
+	}
+	if p.beside, err = s.describe(ctx, l.successor()); p.beside != nil && l.foreign(p.beside) != nil {
+		p.beside = nil
+	}
+	return p, err
+}
+
+// locate asks the server which table takes the writes of l. It is nil if there is none. The caller has a turn.
+func (s *Sink) locate(ctx context.Context, l *layout) (*layout, *destination, error) {
+	p, err := s.describePair(ctx, l)
+	if err != nil {
+		return nil, nil, err
+	}
+	to, d := l, p.current
+	if p.pending() {
+		to, d = l.successor(), p.beside
+	}
+	s.routes.of(l).name.Store(&to.name)
+	return to, d, nil
+}
+
+// target is locate from memory, if it can be.
+func (s *Sink) target(ctx context.Context, l *layout) (*layout, error) {
+	if name := s.routes.of(l).name.Load(); name != nil {
+		to := *l
+		to.name = *name
+		return &to, nil
+	}
+	to, _, err := s.locate(ctx, l)
+	return to, err
+}
+
+// Swap puts the successor, if there is one, in the destination's place, and drops the table that was there.
+func (s *Sink) Swap(ctx context.Context, t sink.Table) error {
+	return s.inTurn(ctx, t, alone, func(l *layout) error {
+		if _, _, err := s.intact(ctx, l); err != nil {
+			return err
+		}
+		p, err := s.describePair(ctx, l)
+		if err == nil && p.pending() {
+			p, err = s.exchange(ctx, l, p)
+		}
+		if err != nil || p.beside == nil {
+			return err
+		}
+		if p.pending() {
+			return keepsChanging(l)
+		}
+		return s.dropBeside(ctx, l)
+	})
+}
+
+func (s *Sink) exchange(ctx context.Context, l *layout, p pair) (pair, error) {
+	s.routes.of(l).name.Store(nil)
+	// A second exchange would undo the first. The server refuses this id while one that was given up for lost still runs.
+	once := ch.Context(ctx, ch.WithQueryID("rowtide-swap-"+p.beside.uuid))
+	sql := "EXCHANGE TABLES " + l.table() + " AND " + l.successor().table()
+	if err := s.exec(once, queryTimeout, sql); err != nil {
+		return p, s.tableFailure("run "+sql, err)
+	}
+	return s.describePair(ctx, l)
+}
+
+func (s *Sink) dropBeside(ctx context.Context, l *layout) error {
+	anySize := ch.Context(ctx, ch.WithSettings(ch.Settings{"max_table_size_to_drop": 0}))
+	sql := "DROP TABLE IF EXISTS " + l.successor().table()
+	if err := s.exec(anySize, queryTimeout, sql); err != nil {
+		return s.tableFailure("run "+sql, err)
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+package clickhouse
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+
+	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/lsn"
+)
+
+// witness shows that a table has not been truncated. Each insert gets a higher block number, and a part's name has the
+// lowest of those merged into it. So once a part has a row, some part that starts no later always has that row or a
+// newer one of its key, unless rows are removed.
+type witness struct {
+	UUID string `json:"uuid"`
+	// Block is where such a part starts, or 0 if none is known.
+	Block int64 `json:"block,omitempty"`
+	// Line is the highest that was swept. Only rows at or above it count, since that DELETE may still be running.
+	Line lsn.Version `json:"line,omitzero"`
+}
+
+// witnesses are the sink's memo, by the destination's name. Without a claim there are none.
+type witnesses struct {
+	mu     sync.Mutex
+	byName map[string]witness
+	save   func(string) error
+}
+
+// Claim only takes the memo: what a former writer still sends has the versions that this one gives the same rows.
+func (s *Sink) Claim(_ context.Context, memo string, save func(string) error) error {
+	w := &s.witnesses
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.byName, w.save = map[string]witness{}, save
+	if json.Unmarshal([]byte(memo), &w.byName) != nil || w.byName == nil {
+		w.byName = map[string]witness{} // Confirm finds new ones.
+	}
+	return nil
+}
+
+// update saves what edit makes of the witness of d, and returns that. Without a claim it returns the zero witness.
+func (w *witnesses) update(l *layout, d *destination, edit func(*witness)) (witness, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.save == nil {
+		return witness{}, nil
+	}
+	name := strings.TrimSuffix(l.name, successorSuffix)
+	was := w.byName[name]
+	if was.UUID != d.uuid {
+		was = witness{UUID: d.uuid}
+	}
+	next := was
+	if edit(&next); next == was {
+		return was, nil
+	}
+	all := maps.Clone(w.byName)
+	all[name] = next
+	memo, _ := json.Marshal(all) // It holds only strings and numbers.
+	// The save may have landed even if it fails, and forgetting a witness is always safe.
+	w.byName[name] = witness{UUID: was.UUID, Line: was.Line}
+	if err := w.save(string(memo)); err != nil {
+		class, local := change.Classify(err)
+		return was, &change.Error{Class: class, Local: local, Err: err} // so that it is not taken for the driver's
+	}
+	w.byName = all
+	return next, nil
+}
+
+func (w *witnesses) forget(l *layout, d *destination) error {
+	_, err := w.update(l, d, func(w *witness) { w.Block = 0 })
+	return err
+}
+
+// beforeSweep gives up a witness that a DELETE below line could remove.
+func (w *witnesses) beforeSweep(l *layout, d *destination, line lsn.Version) error {
+	_, err := w.update(l, d, func(w *witness) {
+		if line.Compare(w.Line) > 0 {
+			w.Block, w.Line = 0, line
+		}
+	})
+	return err
+}
+
+// firstBlock needs no grant on system.parts, and the server tests it once for each part.
+const firstBlock = "toInt64(splitByChar('_', _part)[2])"
+
+// checkWitness returns change.ErrTableChanged if every row that d once had is gone. Otherwise it finds a witness.
+func (s *Sink) checkWitness(ctx context.Context, l *layout, d *destination) error {
+	// A TTL removes rows by design. Replicas number blocks by partition, and may lag.
+	if !l.Sweep || d.uuid == noUUID || strings.Contains(d.engine, " TTL ") || !strings.HasPrefix(d.engine, "ReplacingMergeTree") {
+		return s.witnesses.forget(l, d)
+	}
+	was, err := s.witnesses.update(l, d, func(*witness) {})
+	if err != nil || was == (witness{}) {
+		return err
+	}
+	var block int64
+	find := func(rest string) (bool, error) {
+		found, err := s.queryRow(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s LIMIT 1", firstBlock, l.table(), rest), &block)
+		if err != nil {
+			return false, s.tableFailure("read "+l.table(), err)
+		}
+		return found, nil
+	}
+	if was.Block > 0 {
+		found, err := find(fmt.Sprintf("%s <= %d", firstBlock, was.Block))
+		if err != nil || found && l.partition == "" {
+			return err
+		}
+		if !found {
+			// A sweep that began meanwhile has given the witness up.
+			if now, err := s.witnesses.update(l, d, func(*witness) {}); err != nil || now != was {
+				return err
+			}
+			return change.TableErrorf("%w: the ClickHouse table %s was truncated, or otherwise lost all the rows that it had", change.ErrTableChanged, l.table())
+		}
+	}
+	newer := fmt.Sprintf("%s > %d AND %s", firstBlock, was.Block, compareVersion(">=", was.Line))
+	if l.partition != "" {
+		// The witness moves on to the newest part, so that old partitions may be dropped.
+		newer += " ORDER BY " + firstBlock + " DESC"
+	}
+	if found, err := find(newer); err != nil || !found {
+		return err
+	}
+	_, err = s.witnesses.update(l, d, func(w *witness) {
+		if *w == was {
+			w.Block = block
+		}
+	})
+	return err
+}
