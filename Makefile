@@ -5,6 +5,9 @@ TESTFLAGS ?=
 ARGS      ?=
 SOURCE    ?= postgres
 SINK      ?= clickhouse
+FAULTS    ?= 1000
+SEED      ?= 0
+PAIR      ?=
 
 GOLANGCI_LINT_VERSION := 2.12.2
 SHELLCHECK_VERSION    := 0.11.0
@@ -19,7 +22,7 @@ GO_TEST := go test -p 2 -parallel 4 -count 1 -timeout 12m $(TESTFLAGS)
 # Everything is built as it is released. For the race detector: make test CGO_ENABLED=1 TESTFLAGS=-race
 export CGO_ENABLED := 0
 
-.PHONY: build test test-matrix lint demo bench
+.PHONY: build test test-matrix soak lint demo bench
 
 build:
 	go build -trimpath -o bin/rowtide ./cmd/rowtide
@@ -34,6 +37,10 @@ test-matrix:
 	ROWTIDE_TEST_POSTGRES_VERSION=14 ROWTIDE_TEST_MYSQL_VERSION=8.0 $(GO_TEST) ./source/... ./integration/...
 	ROWTIDE_TEST_MYSQL_VERSION=8.4 $(GO_TEST) ./source ./source/mysql/... ./integration/...
 	$(GO_TEST) -tags debezium -run Debezium ./integration
+
+# Every wait in the suite has its own limit, so the whole needs none.
+soak:
+	go test ./integration -v -parallel 4 -count 1 -timeout 0 -run '^TestFaults$$/$(PAIR)' -faults $(FAULTS) -seed $(SEED)
 
 lint: $(LINTERS)/.complete
 	go vet $(PKGS)
