@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"strings"
 	"sync"
 
@@ -28,6 +27,8 @@ type witnesses struct {
 	mu     sync.Mutex
 	byName map[string]witness
 	save   func(string) error
+	// unsaved is true after a save that failed, and so may or may not have landed.
+	unsaved bool
 }
 
 // Claim only takes the memo: what a former writer still sends has the versions that this one gives the same rows.
@@ -55,19 +56,16 @@ func (w *witnesses) update(l *layout, d *destination, edit func(*witness)) (witn
 		was = witness{UUID: d.uuid}
 	}
 	next := was
-	if edit(&next); next == was {
+	if edit(&next); next == was && !w.unsaved {
 		return was, nil
 	}
-	all := maps.Clone(w.byName)
-	all[name] = next
-	memo, _ := json.Marshal(all) // It holds only strings and numbers.
-	// The save may have landed even if it fails, and forgetting a witness is always safe.
-	w.byName[name] = witness{UUID: was.UUID, Line: was.Line}
-	if err := w.save(string(memo)); err != nil {
+	w.byName[name] = next
+	memo, _ := json.Marshal(w.byName) // It holds only strings and numbers.
+	err := w.save(string(memo))
+	if w.unsaved = err != nil; w.unsaved {
 		class, local := change.Classify(err)
 		return was, &change.Error{Class: class, Local: local, Err: err} // so that it is not taken for the driver's
 	}
-	w.byName = all
 	return next, nil
 }
 
