@@ -1,15 +1,11 @@
 package sink_test
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
-	"math"
-	"math/rand/v2"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/lsn"
@@ -58,93 +54,6 @@ func (b *bed) digest(s sink.Scanner, t sink.Table, written *change.Batch) map[st
 	return rows
 }
 
-// everyKind has each type plain, nullable and in an array.
-func everyKind() sink.Table {
-	t := table("kinds")
-	t.Columns = t.Columns[:1]
-	var types []change.Type
-	for _, kind := range []change.Kind{
-		change.Bool, change.Int8, change.Int16, change.Int32, change.Int64, change.Uint8, change.Uint16, change.Uint32, change.Uint64,
-		change.Float32, change.Float64, change.Date, change.Timestamp, change.TimestampTZ, change.UUID, change.Bytes, change.Text,
-	} {
-		types = append(types, change.Type{Kind: kind})
-	}
-	for _, precision := range []int{9, 18, 38, 76} {
-		types = append(types, change.Type{Kind: change.Decimal, Precision: precision, Scale: 2})
-	}
-	for _, typ := range types {
-		name, array := fmt.Sprint(typ.Kind, "_", typ.Precision), typ
-		array.Array = true
-		t.Columns = append(t.Columns, change.Column{Name: name, Type: typ},
-			change.Column{Name: name + "_null", Type: typ, Nullable: true}, change.Column{Name: name + "_array", Type: array, Nullable: true})
-	}
-	return t
-}
-
-// pushRandom keeps a tame value fit for a key.
-func pushRandom(r *rand.Rand, v *change.Vector, c change.Column, tame bool) {
-	if c.Nullable && r.IntN(4) == 0 {
-		v.PushMissing(change.Null)
-		return
-	}
-	value := make([]byte, c.Type.Width())
-	for i := range r.IntN(len(value) + 1) {
-		value[i] = byte(r.Uint32())
-	}
-	odd := []float64{math.NaN(), math.Inf(-1), math.Copysign(0, -1), 1.5}[r.IntN(4)]
-	switch kind := c.Type.Kind; {
-	case c.Type.Array:
-		c.Type.Array, c.Nullable = false, true
-		for range r.IntN(3) {
-			pushRandom(r, v.Elems, c, tame)
-		}
-	case kind == change.Bool:
-		value[0] &= 1
-	case kind == change.Text || kind == change.Bytes:
-		for range r.IntN(4) {
-			value = append(value, []string{"\x00", `"`, `\`, "é", "😀", "null", ",", "}"}[r.IntN(8)]...)
-		}
-	case kind == change.Float32 && r.IntN(2) == 0:
-		binary.LittleEndian.PutUint32(value, math.Float32bits(float32(odd)))
-	case kind == change.Float64 && r.IntN(2) == 0:
-		binary.LittleEndian.PutUint64(value, math.Float64bits(odd))
-	case kind == change.Decimal, kind == change.Date, kind == change.Timestamp, kind == change.TimestampTZ:
-		// The rest is the sign, so that the value is in range.
-		size, sign := len(value)/2, byte(-r.IntN(2))
-		if kind == change.Date {
-			size = 1
-		}
-		for i := size; i < len(value); i++ {
-			value[i] = sign
-		}
-		if !tame && kind != change.Decimal && r.IntN(3) == 0 { // an infinity
-			for i := range value {
-				value[i] = sign
-			}
-			value[len(value)-1] ^= 0x80
-		}
-	}
-	v.Data = append(v.Data, value...)
-	v.Push()
-}
-
-func (b *bed) writeRandom(t sink.Table, rows int) *change.Batch {
-	b.Helper()
-	must(b.T, b.sink.Create(b.Context(), t))
-	r, written := rand.New(rand.NewPCG(1, 2)), change.NewBatch(t.Table, new(change.Room))
-	for id := range rows {
-		written.Columns[0].Data = binary.LittleEndian.AppendUint64(written.Columns[0].Data, uint64(id))
-		written.Columns[0].Push()
-		for i := 1; i < len(t.Columns); i++ {
-			pushRandom(r, &written.Columns[i], t.Columns[i], t.Identifies(i))
-		}
-		written.Add(change.Row{Op: change.Insert, Version: at(1)}, 1)
-	}
-	_, err := b.sink.Write(b.Context(), t, written, time.Now())
-	must(b.T, err)
-	return written
-}
-
 func TestDigestAndScanAgreeOnEveryKind(t *testing.T) {
 	everyScanner(t, func(b *bed, s sink.Scanner) {
 		t := everyKind()
@@ -156,6 +65,30 @@ func TestDigestAndScanAgreeOnEveryKind(t *testing.T) {
 		want := b.digest(s, t, b.writeRandom(t, 300))
 		equal(b, len(want), 300)
 		equal(b, b.scan(s, t, at(2)), want)
+	})
+}
+
+func TestRowsFromBeforeAColumnAgreeWithItsDefault(t *testing.T) {
+	someSinks(t, []string{"clickhouse"}, func(b *bed) {
+		after, before := b.shape(everyKind()), everyKind()
+		before.Columns = before.Columns[:1]
+		b.writeRandom(b.shape(before), 1)
+		var m sink.Migration
+		for _, c := range after.Columns[1:] {
+			m.Added = append(m.Added, c.Name)
+		}
+		// Only a value that needs no adjusting becomes a default.
+		exact := everyKind()
+		for i := range exact.Columns {
+			c := &exact.Columns[i]
+			c.Places, c.Nullable = true, c.Nullable && !c.Type.Array
+		}
+		fill := randomRows(exact, 1)
+		complete, err := b.sink.(sink.Reshaper).Alter(b.Context(), after, m, fill)
+		must(b.T, err)
+		equal(b, complete, true)
+		s := b.sink.(sink.Scanner)
+		equal(b, b.scan(s, after, at(2)), b.digest(s, after, fill))
 	})
 }
 

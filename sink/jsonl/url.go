@@ -40,7 +40,11 @@ func Anchor(raw, base string) string {
 	if err != nil || a.dir == "" || filepath.IsAbs(a.dir) {
 		return raw
 	}
-	return "file:" + filepath.Join(base, a.dir) + raw[len(Label(raw)):]
+	dir := filepath.Join(base, a.dir)
+	if strings.Contains(filepath.Base(dir), "?") {
+		dir += "/" // or its end would be read as parameters
+	}
+	return "file:" + dir + raw[len(Label(raw)):]
 }
 
 func parseURL(raw string) (a address, err error) {

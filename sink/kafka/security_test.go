@@ -81,11 +81,17 @@ func TestLoginsAndTLS(t *testing.T) {
 	}
 }
 
-func TestClientCertificatesAndACLs(t *testing.T) {
+// These share a broker, since starting one takes longer than either.
+func TestOnABrokerWithOtherSettings(t *testing.T) {
 	t.Parallel()
 	cert, key := selfSigned(t)
 	k := testbed.OwnKafka(t, "listener.name.ssl.ssl.client.auth=required", "ssl.truststore.type=PEM", "ssl.truststore.location="+cert,
-		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS")
+		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS", "log.cleaner.backoff.ms=50")
+	t.Run("client certificates and ACLs", func(t *testing.T) { testClientCertificatesAndACLs(t, k, cert, key) })
+	t.Run("a sweep reads a compacted topic", func(t *testing.T) { testASweepReadsACompactedTopic(t, k.Server.Prefix("compacted")) })
+}
+
+func testClientCertificatesAndACLs(t *testing.T, k *testbed.KafkaPrefix, cert, key string) {
 	ca := "ca_file=" + k.Server.CAFile
 	// The broker's alert races with its hanging up.
 	if err := connect(t, k, via(k, k.Server.TLSAddr, ca)); !cluster.IsTransient(err) {

@@ -25,13 +25,13 @@ func TestASweepSparesWhatIsWrittenMeanwhile(t *testing.T) {
 		defer close(swept)
 		return p.Sweep(t.Context(), p.table, at(2))
 	})
-	for more := true; more && kept < keys/2; kept += 10 {
+	for more := true; more && kept < keys/2; kept += 100 {
 		select {
 		case <-swept:
 			more = false
 		default:
 		}
-		p.write(2, "new", ids(kept, kept+10)...)
+		p.write(2, "new", ids(kept, kept+100)...)
 	}
 	must(t, group.Wait())
 	equal(t, p.live(), ids(0, kept))
@@ -103,9 +103,7 @@ func TestWhatLandsAfterASweepIsSweptToo(t *testing.T) {
 	}
 }
 
-func TestASweepReadsACompactedTopic(t *testing.T) {
-	t.Parallel()
-	k := testbed.OwnKafka(t, "log.cleaner.backoff.ms=50")
+func testASweepReadsACompactedTopic(t *testing.T, k *testbed.KafkaPrefix) {
 	p := start(t, k, Config{Partitions: 1, Settings: map[string]string{"segment.ms": "1", "min.cleanable.dirty.ratio": "0"}})
 	// Each batch loses its end to the next, and is large enough to fill a fetch.
 	const batches = 4

@@ -9,8 +9,12 @@ import (
 )
 
 // mysqlCodec knows the types that their kind does not describe.
-func (o Options) mysqlCodec(_ change.Column, d declaration) (_ codec, ok bool) {
-	switch base, _, _ := strings.Cut(d.base, " "); base {
+func (o Options) mysqlCodec(c change.Column, d declaration) (_ codec, ok bool) {
+	base, _, _ := strings.Cut(d.base, " ")
+	if c.Type.Kind == change.Text && (base == "mediumint" || base == "year" || base == "bit") {
+		return codec{}, false // their codecs read a fixed width
+	}
+	switch base {
 	case "mediumint":
 		return codec{schema{kind: "int32"}, writeInt, "0"}, true
 	case "year":

@@ -175,7 +175,7 @@ func (o Options) numeric() codec {
 			v = bytes.TrimRight(v, "0")
 		}
 		_, fraction, _ := bytes.Cut(v, []byte("."))
-		unscaled = unscaledOf(unscaled[:0], v, v[0] == '-')
+		unscaled = unscaledOf(unscaled[:0], v, bytes.HasPrefix(v, []byte("-")))
 		dst = strconv.AppendInt(append(dst, `{"scale":`...), int64(len(fraction)), 10)
 		return append(appendUnscaled(append(dst, `,"value":`...), unscaled), '}'), exact
 	}

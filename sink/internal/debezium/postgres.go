@@ -34,7 +34,7 @@ func (o Options) postgresCodec(c change.Column, d declaration) (_ codec, ok bool
 	case "bit", "bit varying":
 		length := d.number(math.MaxInt32)
 		if length == 1 && d.base == "bit" {
-			return codec{boolCodec.schema, func(dst, v []byte) ([]byte, fit) { return strconv.AppendBool(dst, v[0] == '1'), exact }, "false"}, true
+			return codec{boolCodec.schema, func(dst, v []byte) ([]byte, fit) { return strconv.AppendBool(dst, string(v) == "1"), exact }, "false"}, true
 		}
 		return bitString(length, d.base != "bit"), true
 	case "point":
@@ -65,7 +65,9 @@ func presetOf(c change.Column, chosen codec) string {
 		return string(zero)
 	case m == nil:
 	case kind == change.Int16 || kind == change.Int32 || kind == change.Int64:
-		return m[1] + m[2]
+		if n, err := strconv.ParseInt(m[1]+m[2], 10, 64); err == nil {
+			return strconv.FormatInt(n, 10)
+		}
 	case kind == change.UUID || chosen.schema == textCodec.schema:
 		return quote(m[1] + strings.ReplaceAll(m[2], "''", "'"))
 	}

@@ -136,7 +136,7 @@ func writeInterval(dst, v []byte) ([]byte, fit) {
 		name, v, _ = bytes.Cut(v, []byte(" "))
 		n, unit := int64(0), int64(1)
 		switch {
-		case word[len(word)-1] == 'y': // infinity
+		case len(word) == 0 || word[len(word)-1] == 'y': // infinity
 			return dst, misfit
 		case len(name) == 0:
 			n, _ = parseClock(word)

@@ -1,0 +1,20 @@
+package debezium
+
+import "testing"
+
+func TestSumIgnoresOnlyOrderAndNulls(t *testing.T) {
+	for object, same := range map[string]bool{
+		`{"b":"x", "a" : 1}`: true, `{"a":1,"c":null,"b":"x"}`: true,
+		`{"a":"x","b":1}`: false, `{"a":1}`: false, `{"a":1,"c":"x"}`: false, `{"a":1,"b":"x","c":"null"}`: false,
+	} {
+		if got := Sum([]byte(object)) == Sum([]byte(`{"a":1,"b":"x"}`)); got != same {
+			t.Errorf("%s is the same: %t", object, got)
+		}
+	}
+}
+
+func TestKeyText(t *testing.T) {
+	equal(t, pg.KeyText([]byte(`{"payload":5}`)), "payload=5")
+	equal(t, wrapped(pg).KeyText([]byte(`{"schema":{},"payload":{"region":"a","id":5}}`)), `(region="a", id=5)`)
+	equal(t, pg.KeyText([]byte("plain\n")), `"plain\n"`)
+}
