@@ -12,6 +12,7 @@ import (
 
 func FuzzURL(f *testing.F) {
 	f.Add("p@ss/word", "[::1]:9440/db?secure&ca_file=x&compress=zstd")
+	f.Add("", "]/db")
 	f.Fuzz(func(t *testing.T, password, rest string) {
 		const secret = "Zq7secret"
 		if _, err := parseURL("https://u:" + password + secret + "@" + rest); err != nil && !strings.Contains(rest, secret) && strings.Contains(err.Error(), secret) {

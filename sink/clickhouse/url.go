@@ -43,7 +43,7 @@ func parseURL(raw string) (endpoint, error) {
 	switch {
 	case !slices.Contains([]string{"clickhouse", "http", "https"}, u.Scheme):
 		return endpoint{}, errors.New("must start with clickhouse://, http:// or https://")
-	case u.Hostname() == "" || strings.Contains(u.Host, ","):
+	case u.Hostname() == "" || strings.ContainsAny(u.Hostname(), ",[]"):
 		return endpoint{}, errors.New("must name one host: " + urlForm)
 	case e.database == "" || strings.Contains(e.database, "/"):
 		return endpoint{}, errors.New("must name one database: " + urlForm)
