@@ -161,11 +161,18 @@ func (r kafkaRig) life(id int) (steps []string) {
 }
 
 // plant writes a row of t that the source never had, where Java's client would.
-func (r kafkaRig) plant(id int) {
+func (r kafkaRig) plant(id int, options ...string) {
+	r.t.Helper()
+	r.produce(fmt.Sprintf(`{"id":%d}|{"after":{"id":%[1]d,"n":0,"body":"planted"},"op":"c"}`, id), options...)
+}
+
+// produce writes KEY|VALUE to the topic of t. With no value it is a tombstone.
+func (r kafkaRig) produce(record string, options ...string) {
 	r.t.Helper()
 	kcat := exec.CommandContext(r.t.Context(), testbed.DebianProgram(r.t, "kcat"),
-		"-P", "-b", r.kafka.Addr, "-t", r.topic("t"), "-K", "|", "-X", "partitioner=murmur2")
-	kcat.Stdin = strings.NewReader(fmt.Sprintf(`{"id":%d}|{"after":{"id":%[1]d,"n":0,"body":"planted"},"op":"c"}`+"\n", id))
+		"-P", "-Z", "-b", r.kafka.Addr, "-t", r.topic("t"), "-K", "|", "-X", "partitioner=murmur2")
+	kcat.Args = append(kcat.Args, options...)
+	kcat.Stdin = strings.NewReader(record + "\n")
 	if out, err := kcat.CombinedOutput(); err != nil {
 		r.t.Fatalf("kcat: %v\n%s", err, out)
 	}

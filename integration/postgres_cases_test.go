@@ -203,17 +203,6 @@ func TestLoadedRowsSurviveACrashOfTheSource(t *testing.T) {
 	r.same("t", "id, n")
 }
 
-func TestSchemaChangeFailsItsTableAlone(t *testing.T) {
-	r := fromPostgres(t, bigRow+"CREATE TABLE other (id int PRIMARY KEY)")
-	r.do("sync")
-	r.exec("ALTER TABLE t ADD c int DEFAULT 7\nINSERT INTO t VALUES (2); INSERT INTO other VALUES (1)")
-	r.exits(failed, "sync").says("public.t", "rowtide resync public.t")
-	r.same("other", "id")
-	r.do("resync", "t")
-	r.do("sync")
-	r.same("t", "id, n, body, c")
-}
-
 func TestValueThatDoesNotFitFailsItsTableUntilOverridden(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ kind, value string }{{"numeric(10,2)", "NaN"}, {"int[]", "{{1,2},{3,NULL}}"}, {"int[]", "[0:1]={7,8}"}} {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -19,53 +21,71 @@ import (
 
 // Status validates the server, the slot and the publication, in one query.
 func (s *Source) Status(ctx context.Context, memoText string, checkpoint func() lsn.Position) (source.Status, error) {
-	m, err := readMemo(memoText)
+	v, err := s.validate(ctx, memoText, checkpoint)
 	if err != nil {
 		return source.Status{}, err
+	}
+	status := source.Status{End: offset(v.End, v.Time)}
+	if v.Slot.Restart != 0 {
+		status.Retained = max(0, int64(v.End-v.Slot.Restart))
+	}
+	return status, nil
+}
+
+func (s *Source) validate(ctx context.Context, memoText string, checkpoint func() lsn.Position) (*survey, error) {
+	m, err := readMemo(memoText)
+	if err != nil {
+		return nil, err
 	}
 	v, err := s.survey(ctx, s.slot, s.publication)
 	if err != nil {
-		return source.Status{}, err
+		return nil, err
 	}
 	if err := v.intact(m); err != nil {
-		return source.Status{}, err
+		return nil, err
 	}
 	from := checkpoint().Value
 	if from > v.Flushed {
 		// The checkpoint is newer than the answer, so the log may have grown in between.
 		later, err := s.survey(ctx, s.slot, s.publication)
 		if err != nil {
-			return source.Status{}, err
+			return nil, err
 		}
 		v.Flushed = later.Flushed
 	}
-	status := source.Status{End: offset(v.End, v.Time)}
-	if v.Slot.Restart != 0 {
-		status.Retained = max(0, int64(v.End-v.Slot.Restart))
-	}
-	return status, v.holds(from)
+	return v, v.holds(from)
 }
 
 // Follow streams the log by version 1 of pgoutput's protocol, which sends only what has committed.
 func (s *Source) Follow(ctx context.Context, memoText string, from lsn.Offset, tables []source.Followed) (source.Log, error) {
-	validate := func() error {
-		_, err := s.Status(ctx, memoText, func() lsn.Position { return from.Position })
-		return err
-	}
-	if err := validate(); err != nil {
+	checkpoint := func() lsn.Position { return from.Position }
+	v, err := s.validate(ctx, memoText, checkpoint)
+	if err != nil {
 		return nil, err
 	}
 	m, _ := readMemo(memoText) // it was just validated
-	st, err := s.openStream(ctx, m, from.Value)
+	start := from
+	if from.Token != "" {
+		start.Value = v.Slot.Confirmed
+	}
+	st, err := s.openStream(ctx, m, start.Value)
 	if err != nil {
 		return nil, err
 	}
 	// Only now that we hold the slot can nobody else move it.
-	if err := validate(); err != nil {
+	if v, err = s.validate(ctx, memoText, checkpoint); err != nil {
 		st.Close()
 		return nil, err
 	}
-	return &log{ctx: ctx, stream: st, decoder: decode.NewLog(from, tables), epoch: from.Epoch, unwatch: context.AfterFunc(s.life, st.Close)}, nil
+	start.Value = max(start.Value, v.Slot.Confirmed)
+	tables = slices.Clone(tables)
+	for i := range tables {
+		tables[i].From = max(tables[i].From, from.Value)
+	}
+	l := &log{ctx: ctx, stream: st, decoder: decode.NewLog(start, tables), unwatch: context.AfterFunc(s.life, st.Close)}
+	l.recap = recap{from: from, slot: start.Value, done: start.Value == from.Value}
+	l.sound.Store(l.done)
+	return l, nil
 }
 
 func (s *Source) openStream(ctx context.Context, m memo, from uint64) (*stream.Stream, error) {
@@ -120,18 +140,19 @@ type log struct {
 	ctx     context.Context
 	stream  *stream.Stream
 	decoder *decode.Log
-	epoch   uint16
 	unwatch func() bool
+	recap
+	// sound is recap.done for Acknowledge, which must not move the slot before then.
+	sound    atomic.Bool
+	withheld atomic.Uint64
 }
 
 func (l *log) Next(batches []*change.Batch, room *change.Room, deadline time.Time) (boundary bool, err error) {
 	for !boundary && !room.Full() {
 		m, err := l.stream.Receive(deadline)
 		switch {
-		case err == nil && m.Keepalive:
-			boundary = l.decoder.Pass(m.Sent)
 		case err == nil:
-			if boundary, err = l.decoder.Decode(m.Data, batches); err != nil {
+			if boundary, err = l.take(m, batches); err != nil {
 				return false, err
 			}
 		case errors.Is(err, stream.ErrDeadline):
@@ -143,15 +164,41 @@ func (l *log) Next(batches []*change.Batch, room *change.Room, deadline time.Tim
 	return boundary, nil
 }
 
-func (l *log) Reached() uint64 { return l.decoder.Reached() }
+// take reports whether a message is a boundary past the checkpoint.
+func (l *log) take(m stream.Message, batches []*change.Batch) (boundary bool, err error) {
+	var at *commit
+	if m.Keepalive {
+		boundary = l.decoder.Pass(m.Sent)
+	} else if boundary, err = l.decoder.Decode(m.Data, batches); boundary {
+		at = &commit{l.decoder.Reached(), l.decoder.Committed().UnixMicro()}
+	}
+	if !boundary {
+		return false, err
+	}
+	if err := l.pass(l.decoder.Reached(), at); err != nil {
+		return false, err
+	}
+	if l.done && !l.sound.Swap(true) {
+		l.stream.Acknowledge(l.withheld.Load())
+	}
+	return l.decoder.Reached() > l.from.Value, nil
+}
+
+func (l *log) Reached() uint64 { return max(l.decoder.Reached(), l.from.Value) }
 
 func (l *log) Checkpoint() lsn.Offset {
-	checkpoint := offset(l.decoder.Reached(), l.decoder.Committed())
-	checkpoint.Epoch = l.epoch
+	checkpoint := offset(l.Reached(), l.from.Time)
+	if checkpoint.Epoch, checkpoint.Token = l.from.Epoch, l.from.Token; l.last.end > l.from.Value {
+		checkpoint.Time, checkpoint.Token = l.decoder.Committed().UTC(), l.last.token()
+	}
 	return checkpoint
 }
 
-func (l *log) Acknowledge(p lsn.Position) { l.stream.Acknowledge(p.Value) }
+func (l *log) Acknowledge(p lsn.Position) {
+	if l.withheld.Store(p.Value); l.sound.Load() {
+		l.stream.Acknowledge(p.Value)
+	}
+}
 
 func (l *log) Close() error {
 	l.unwatch()
