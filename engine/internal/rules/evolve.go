@@ -100,8 +100,10 @@ func (c *Core) Replaced(was state.Object, plan state.Plan) {
 	}
 	ch := c.changes[o.Name]
 	c.settle(o)
-	if w, loading := c.loadOf(o.Name); plan.Changes == "" && !ch.inLog && o.Load.Stage != state.Attaching {
-		if loading && ch.why != nil {
+	w, loading := c.loadOf(o.Name)
+	unexplained := plan.Changes == "" && !ch.inLog && ch.why != nil
+	if unexplained && o.Load.Stage != state.Attaching {
+		if loading {
 			c.failLoad(w, ch.why)
 		}
 		return
@@ -113,6 +115,9 @@ func (c *Core) Replaced(was state.Object, plan state.Plan) {
 	c.detach(o)
 	if o.Table, o.Renames = plan.Table, plan.Renames; o.Fault == "" || o.Load.Pending() {
 		c.outdate(o, plan.Changes)
+	}
+	if loading && unexplained {
+		c.attachAgain(w, ch.why)
 	}
 }
 

@@ -267,6 +267,8 @@ func (c *Core) setback(w work, err error) {
 	switch _, local := change.Classify(err); {
 	case errors.Is(err, change.ErrHistoryLost):
 		c.loseHistory(err)
+	case errors.Is(err, change.ErrTableChanged) && w.Table == nil:
+		c.attachAgain(w, err)
 	case errors.Is(err, change.ErrTableChanged):
 		c.reshape(w.Object, changing{why: err})
 	case stopsPipeline(err):
@@ -282,6 +284,14 @@ func (c *Core) setback(w work, err error) {
 				c.failLoad(other, err)
 			}
 		}
+	}
+}
+
+// attachAgain repeats an attachment that a change got in the way of. One that keeps failing so has another cause.
+func (c *Core) attachAgain(w work, err error) {
+	const tries = 3
+	if w.Load.Setbacks++; w.Load.Setbacks >= tries {
+		c.failLoad(w, err)
 	}
 }
 

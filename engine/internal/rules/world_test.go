@@ -351,7 +351,7 @@ func (w *world) attach() {
 				c.Setback(ticket, errLimit)
 			case w.faults["down"]:
 				c.Setback(ticket, errOutage)
-			case w.reshaped(o):
+			case w.reshaped(o), w.faults["shifting "+o.Name]:
 				c.Setback(ticket, errChanged)
 			default:
 				c.Attached(ticket, a)
