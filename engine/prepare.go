@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/engine/internal/rules"
@@ -102,42 +100,6 @@ func (p *pipeline) conclude(s *survey) func(*rules.Core) {
 		c.Prepared(wanted, findings)
 		p.catalog = outline(s.found)
 	}
-}
-
-// discover takes in the tables that have appeared in the source, and lets go of those that have left.
-func (p *pipeline) discover(ctx context.Context) error {
-	found, err := p.Source.Tables(ctx)
-	if err != nil {
-		return err
-	}
-	var known bool
-	p.consult(func(c *rules.Core) {
-		known = p.catalog == outline(found) && !slices.ContainsFunc(c.Objects, func(o *state.Object) bool {
-			return o.Gone && slices.ContainsFunc(found, func(f source.Found) bool { return f.Table.ID() == o.Name })
-		})
-	})
-	if known {
-		return nil
-	}
-	s, sourceErr, sinkErr := takeSurvey(ctx, p.Config, p.snapshot())
-	if err := cmp.Or(sourceErr, sinkErr); err != nil {
-		return err
-	}
-	prepared := p.conclude(s)
-	return p.apply(func(c *rules.Core) {
-		if c.Reading() {
-			prepared(c)
-		}
-	})
-}
-
-// outline is what decides which tables the configuration chooses.
-func outline(found []source.Found) string {
-	var b strings.Builder
-	for _, f := range found {
-		fmt.Fprintln(&b, f.Table.ID(), f.Unfit == nil, f.Table.Partitioned)
-	}
-	return b.String()
 }
 
 // stops reports whether the problems keep the pipeline from starting. Once it has run, one table's problem must not

@@ -214,7 +214,7 @@ func (p *pipeline) catchUp() {
 	p.await("the pipeline to catch up", func() bool {
 		s := p.status()
 		for _, o := range s.Objects {
-			if o.Status != "completed" {
+			if o.Status != "completed" && o.Status != "skipped" {
 				return false
 			}
 		}
