@@ -123,14 +123,13 @@ func (r *faultRun) run(n int) {
 		share = (len(changes)*len(round) + r.IntN(share)) / share
 		r.inflict(round, changes[:share])
 		changes = changes[share:]
-		if unchecked += len(round); unchecked >= faultsPerCheck && len(faults) > 0 {
+		if unchecked += len(round); unchecked >= faultsPerCheck || n > 0 && len(faults) == 0 {
 			stopWriters()
 			r.compare()
 			stopWriters, unchecked = r.startWriters(), 0
 		}
 	}
 	if n > 0 {
-		r.catchUp()
 		r.outwait()
 	}
 	stopWriters()
