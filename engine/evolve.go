@@ -36,7 +36,7 @@ func (p *pipeline) evolveOne(ctx context.Context, o *state.Object) error {
 		return p.alter(ctx, *o)
 	}
 	var d destination
-	p.consult(func(c *rules.Core) { d = p.destinationOf(*o) })
+	p.consult(func(*rules.Core) { d = p.destinationOf(*o) })
 	// A load that is about to begin readies the destination itself.
 	followed := o.Attached && o.Load.Stage != state.Attaching
 	if o.Attached {
