@@ -44,7 +44,9 @@ func (p *pipeline) write(ctx context.Context, d destination, b *change.Batch, wi
 	if len(b.Rows) == 0 {
 		return counts, nil
 	}
-	if counts.Adjusted, err = p.Sink.Write(ctx, d.Table, b, p.sourceNow()); err != nil {
+	answered := p.awaitingSink(d, slowWrite)
+	counts.Adjusted, err = p.Sink.Write(ctx, d.Table, b, p.sourceNow())
+	if answered(); err != nil {
 		return state.Counts{}, err
 	}
 	counts.Loaded, counts.Latency = int64(len(b.Rows)), latency(b.Rows, p.sourceNow())

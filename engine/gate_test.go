@@ -55,3 +55,16 @@ func TestNoRowBelowTheLineLandsAfterASweep(t *testing.T) {
 	<-s.entered
 	equal(t, <-s.landed, []string{"2", "new"})
 }
+
+func TestSlowWriteIsWhatThePipelineWaitsOn(t *testing.T) {
+	p, _, d := orderedPipeline(sink.Versioned)
+	p.unsaved, d.Table.Table = errStopping, &change.Table{Schema: "s", Name: "t"} // there is no store
+	waitingOn := func() string { return p.snapshot().WaitingOn }
+	answered := p.awaitingSink(d, 0)
+	for waitingOn() == "" {
+		runtime.Gosched()
+	}
+	equal(t, waitingOn(), "the sink, which has yet to answer a write of s.t")
+	answered()
+	equal(t, waitingOn(), "")
+}

@@ -93,6 +93,26 @@ func (p *pipeline) blocked(t rules.Task, step string) func(blocker string) {
 	}
 }
 
+// slowWrite is how long a write takes before it is what the pipeline waits on.
+const slowWrite = 5 * time.Second
+
+// awaitingSink shows a write that takes long, until the function that it returns is called.
+func (p *pipeline) awaitingSink(d destination, long time.Duration) (answered func()) {
+	var t rules.Task
+	shown := make(chan struct{})
+	timer := time.AfterFunc(long, func() {
+		t = rules.Task{Object: d.ID(), Gen: time.Now().UnixNano()}
+		p.waiting(t, "the sink, which has yet to answer a write of "+d.ID())
+		close(shown)
+	})
+	return func() {
+		if !timer.Stop() {
+			<-shown
+			p.waiting(t, "")
+		}
+	}
+}
+
 // sleep gives way at once to a stop.
 func (p *pipeline) sleep(ctx context.Context, d time.Duration) error {
 	timer := time.NewTimer(d)

@@ -34,6 +34,8 @@ func (e endpoint) options() *ch.Options {
 		ReadTimeout:  mutationTimeout,
 		MaxOpenConns: 8 * maxInserts,
 		MaxIdleConns: maxInserts,
+		// By the time that a half-open connection has timed out, its idle fellows must be gone too.
+		ConnMaxLifetime: queryTimeout / 2,
 		// Otherwise each idle connection would keep a buffer the size of its largest insert.
 		FreeBufOnConnRelease: true,
 		MaxCompressionBuffer: 256 << 10,
