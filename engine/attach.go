@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/engine/internal/rules"
@@ -72,6 +73,11 @@ func (p *pipeline) attachAll(ctx context.Context, tickets []rules.Task) (map[str
 		case !fit || obstacles[name] != "":
 			result.err = &change.Error{Local: true, Err: errors.New(cmp.Or(obstacles[name], "it is no longer in the source"))}
 		default:
+			// The log goes on meanwhile, and may hold rows of earlier shapes, which only the saved fingerprint decodes.
+			if o := st.Find(name); o.Attached && slices.Equal(o.Table.Key, t.Key) {
+				t.Table = new(*t.Table)
+				t.Fingerprint = o.Table.Fingerprint
+			}
 			if result.err = p.Sink.Create(ctx, t); result.err == nil {
 				result.Attachment, result.err = p.include(ctx, st.Memo, t)
 			}

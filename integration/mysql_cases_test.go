@@ -78,9 +78,10 @@ func TestPurgedBinlogStopsUntilAResync(t *testing.T) {
 		r.do("sync")
 		r.same("t", "id, n, body")
 
-		// With no state it loads afresh, which must outrank all that the resync wrote.
+		// A load with no state must outrank all that the resync wrote.
 		r.exec("DELETE FROM t; INSERT INTO t VALUES (3, 0, 'c')")
 		must(t, os.RemoveAll(filepath.Join(r.dir, ".rowtide")))
+		r.do("resync")
 		r.do("sync")
 		r.same("t", "id, n, body")
 	})

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -192,5 +193,16 @@ func TestPartitionsAndEnumLabels(t *testing.T) {
 			r.do("sync")
 			r.mirrors("t")
 		}
+	})
+}
+
+func TestConsumersMissNoChangeAroundANewColumn(t *testing.T) {
+	intoKafka(t, 1, func(t *testing.T, r kafkaRig) {
+		r.do("sync")
+		r.exec("UPDATE t SET n = 1\nALTER TABLE t ADD c int DEFAULT 7\nUPDATE t SET n = 2")
+		// The reload then attaches the table again before the log has passed the change.
+		r.do("resync")
+		r.do("sync")
+		equal(t, slices.Compact(r.life(1)), []string{"r0", "u1", "u2", "r2"})
 	})
 }

@@ -123,7 +123,7 @@ func (c *Core) Started(at lsn.Offset, attached []Attachment) {
 	}
 	c.Checkpoint, c.LastEvent, c.Offset = at, at, at
 	c.capture.observed, c.Renew, c.Guard, c.Retained = false, false, "", 0
-	c.log.ends, c.log.resumeAt, c.Broken = nil, time.Time{}, false
+	c.log.ends, c.log.resumeAt, c.Broken, c.run.awaited = nil, time.Time{}, false, 0
 	c.log.gen++
 	for _, a := range attached {
 		o := c.Find(a.Table.ID())

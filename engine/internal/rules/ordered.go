@@ -40,6 +40,9 @@ func (c *Core) stepBehind(j *state.Job) (moved, handled bool) {
 	case awaitsLog(j):
 		j.Outcome = state.Outcome{Status: state.Running}
 		for _, w := range behind {
+			if w.Load.Floor.Value > c.run.awaited {
+				continue
+			}
 			// The log stopped short. The next incremental job takes these up at its end.
 			w.mark(state.Outcome{Status: state.Deferred, Reason: logFirst, RetryAt: c.NextRun})
 			w.Load.By = ""
@@ -47,6 +50,9 @@ func (c *Core) stepBehind(j *state.Job) (moved, handled bool) {
 		}
 	case running(j) && len(behind) > 0 && !others:
 		j.Outcome = state.Outcome{Status: state.Waiting, Reason: logFirst}
+		for _, w := range behind {
+			c.run.awaited = max(c.run.awaited, w.Load.Floor.Value)
+		}
 		c.record(c.openFollower())
 	default:
 		return false, false

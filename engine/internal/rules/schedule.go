@@ -13,8 +13,10 @@ import (
 type runState struct {
 	due    bool
 	active bool
-	asked  bool          // for a run besides those of the schedule
-	last   state.Outcome // of the latest job
+	// awaited is the highest floor for which the log has been read.
+	awaited uint64
+	asked   bool          // for a run besides those of the schedule
+	last    state.Outcome // of the latest job
 }
 
 // firstRun says when a new process begins its work.
