@@ -31,7 +31,10 @@ func (p *pipeline) attach(ctx context.Context, t rules.Task) {
 	})
 	p.report(ctx, err, func(c *rules.Core) {
 		for _, ticket := range tickets {
-			result := results[ticket.Object]
+			result, tried := results[ticket.Object]
+			if !tried && err == nil {
+				continue // its object has left the pipeline
+			}
 			if result.From = mark.Value; err != nil || result.err != nil {
 				c.Setback(ticket, cmp.Or(err, result.err))
 			} else {
@@ -49,6 +52,7 @@ type attaching struct {
 // attachAll returns an error only if it is not one table's.
 func (p *pipeline) attachAll(ctx context.Context, tickets []rules.Task) (map[string]attaching, error) {
 	st := p.snapshot()
+	tickets = slices.DeleteFunc(slices.Clone(tickets), func(t rules.Task) bool { return st.Find(t.Object) == nil })
 	s, sourceErr, sinkErr := takeSurvey(ctx, p.Config, st)
 	if err := cmp.Or(sourceErr, sinkErr); err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/engine/internal/rules"
 	"github.com/rowtide/rowtide/internal/state"
 	"github.com/rowtide/rowtide/source"
@@ -29,8 +30,8 @@ func (p *pipeline) discover(ctx context.Context) error {
 			return !named || slices.ContainsFunc(found, func(f source.Found) bool { return f.Table.ID() == o.Name })
 		})
 	})
-	if known {
-		return nil
+	if err := p.spare(ctx, found); err != nil || known {
+		return err
 	}
 	s, sourceErr, sinkErr := takeSurvey(ctx, p.Config, p.snapshot())
 	if err := cmp.Or(sourceErr, sinkErr); err != nil {
@@ -42,6 +43,25 @@ func (p *pipeline) discover(ctx context.Context) error {
 			prepared(c)
 		}
 	})
+}
+
+// spare takes the tables that have lost their key off the log, whatever else becomes of them, since the source may
+// refuse their updates while it carries them.
+func (p *pipeline) spare(ctx context.Context, found []source.Found) error {
+	st := p.snapshot()
+	for _, f := range found {
+		o := st.Find(f.Table.ID())
+		if f.Unfit == nil || o == nil || o.Table == nil || o.Gone {
+			continue
+		}
+		err := p.Source.Exclude(ctx, st.Memo, o.Table)
+		if _, local := change.Classify(err); local {
+			p.Logger.Warn("cannot take a table off the log", "table", o.Name, "error", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // outline is what decides which tables the configuration chooses.

@@ -80,15 +80,12 @@ func (p *pipeline) evolveOne(ctx context.Context, o *state.Object) error {
 	return p.alter(ctx, *o)
 }
 
-// letGo takes a table off the log if it has lost its key, since the source may then refuse its updates, or if it has
-// gone to a name that is not chosen.
+// letGo takes a table off the log if it has gone to a name that is not chosen.
 func (p *pipeline) letGo(ctx context.Context, memo string, t *change.Table, ev source.Evolution) error {
-	leave := ev.Unfit != nil
-	if ev.Moved != nil {
-		_, chosen, _ := resolve(newSelectors(p.Tables), ev.Moved)
-		leave = !chosen
+	if ev.Moved == nil {
+		return nil
 	}
-	if !leave {
+	if _, chosen, _ := resolve(newSelectors(p.Tables), ev.Moved); chosen {
 		return nil
 	}
 	return p.Source.Exclude(ctx, memo, t)

@@ -61,6 +61,9 @@ func TestExclusionFollowsEveryColumnThatBoreTheName(t *testing.T) {
 	renames = entry.rename(renames, map[string]string{"card": "newer", "old": "older"})
 	equal(t, entry.follow(renames, shapeOf("id b older newer")).ExcludeColumns, []string{"older", "newer"})
 
+	// Renamed again in a table that was swapped in, they are unknown names.
+	equal(t, entry.follow(renames, shapeOf("id b oldest newest")).ExcludeColumns, []string{"older", "newer"})
+
 	renames = entry.rename(renames, map[string]string{"newer": "", "older": ""})
 	equal(t, entry.follow(renames, shapeOf("id b")).ExcludeColumns, nil)
 	// A name that never matched is still an error.

@@ -3,9 +3,12 @@ package engine
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"iter"
 	"slices"
 
+	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/internal/state"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/sink"
@@ -71,7 +74,9 @@ func (t *compared) judge(key string, s sides, recent bool) {
 // conclude returns a table's verdict, which holds only if nothing but log rows has touched its destination.
 func (c *comparison) conclude(t *compared, now *state.Object) Verdict {
 	if was := t.object; was.Table != nil {
-		if now == nil || !now.Whole || now.Load.Pending() || now.Plan != nil || now.Loads != was.Loads || now.Line != was.Line ||
+		if errors.Is(t.Err, change.ErrTableChanged) {
+			t.Err = fmt.Errorf("%w (%w)", errUnsettled, t.Err)
+		} else if now == nil || !now.Whole || now.Load.Pending() || now.Plan != nil || now.Loads != was.Loads || now.Line != was.Line ||
 			!slices.Equal(now.Table.Columns, was.Table.Columns) {
 			t.Err = errUnsettled
 		}

@@ -64,7 +64,8 @@ func (p *pipeline) prepareOnce(ctx context.Context, ticket rules.Task) error {
 	}
 
 	for _, o := range st.Objects {
-		if chosen[o.Name] {
+		// One that is gone may live on under a name that is chosen.
+		if chosen[o.Name] || o.Gone {
 			continue
 		}
 		// The start of capture took in the table, even if it was never attached.

@@ -39,6 +39,11 @@ func (t Tables) follow(renames map[string][]string, table *change.Table) Tables 
 				all = append(all, name)
 				continue
 			}
+			// A bearer that is missing may have been renamed unseen, so it stays, to be refused as an unknown name.
+			if table.Index(name) < 0 {
+				all = append(all, bearers...)
+				continue
+			}
 			for _, bearer := range append(slices.Clone(bearers), name) {
 				if table.Index(bearer) >= 0 {
 					all = append(all, bearer)

@@ -112,11 +112,7 @@ func (v *verifier) run(ctx context.Context, names []string, repair func(name str
 	if err != nil || len(wrong) == 0 {
 		return verdicts, err
 	}
-	err = v.await(ctx, "repairing", func(st *state.State) bool {
-		return !slices.ContainsFunc(st.Objects, func(o *state.Object) bool {
-			return slices.Contains(wrong, o.Name) && o.Load.Pending() && o.Load.Status != state.Failed
-		})
-	})
+	err = v.awaitLoads(ctx, "repairing", wrong)
 	if err != nil {
 		return verdicts, err
 	}
@@ -156,6 +152,9 @@ func (v *verifier) judge(ctx context.Context, names []string, repair func(name s
 					err = v.db.Ask(ctx, v.Name, r.request(repair(r.Table)))
 				}
 			}
+			if err == nil && len(group) > 0 {
+				err = v.awaitChange(ctx, group)
+			}
 			if err != nil {
 				return verdicts, err
 			}
@@ -186,6 +185,28 @@ func groups(st *state.State, names []string) (all [][]string) {
 		}
 	}
 	return all
+}
+
+// awaitChange gives the pipeline time to notice a change to some tables, and to follow it.
+func (v *verifier) awaitChange(ctx context.Context, names []string) error {
+	if v.db.Running(v.Name) {
+		select {
+		case <-time.After(inspectEvery + time.Second):
+		case <-ctx.Done():
+		}
+	}
+	if err := v.awaitLog(ctx); err != nil {
+		return err
+	}
+	return v.awaitLoads(ctx, "waiting for a reload", names)
+}
+
+func (v *verifier) awaitLoads(ctx context.Context, doing string, names []string) error {
+	return v.await(ctx, doing, func(st *state.State) bool {
+		return !slices.ContainsFunc(st.Objects, func(o *state.Object) bool {
+			return slices.Contains(names, o.Name) && o.Load.Pending() && o.Load.Status != state.Failed
+		})
+	})
 }
 
 // awaitLog returns once the sink has all that is committed by now.

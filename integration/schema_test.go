@@ -156,14 +156,22 @@ func TestAppendTableKeepsEveryChangeThroughANewColumn(t *testing.T) {
 }
 
 func TestTableThatLosesItsKeyCanStillBeWritten(t *testing.T) {
-	r := newPair(t, "postgres", "clickhouse")
-	r.fill("t", 2)
-	r.do("sync")
-	r.exec("ALTER TABLE t DROP CONSTRAINT t_pkey")
-	r.exits(failed, "sync").says("primary key")
-	r.exec("UPDATE t SET n = n + 1\nALTER TABLE t ADD PRIMARY KEY (id)")
-	r.do("sync")
-	r.mirrors("t")
+	t.Parallel()
+	for _, policy := range []string{"apply", "stop"} {
+		t.Run(policy, func(t *testing.T) {
+			r := newPair(t, "postgres", "clickhouse")
+			r.fill("t", 2)
+			r.configure("on_schema_change: " + policy)
+			r.do("sync")
+			r.exec("ALTER TABLE t DROP CONSTRAINT t_pkey")
+			r.exits(failed, "sync").says("primary key")
+			if r.exec("UPDATE t SET n = n + 1\nALTER TABLE t ADD PRIMARY KEY (id)"); policy == "stop" {
+				r.do("resync", "t")
+			}
+			r.do("sync")
+			r.mirrors("t")
+		})
+	}
 }
 
 func TestPartitionsAndEnumLabels(t *testing.T) {

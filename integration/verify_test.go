@@ -101,6 +101,8 @@ func TestVerifyWorksWithNoProcessRunning(t *testing.T) {
 		r.do("verify", "--repair").says("repaired", "missing", "900")
 		r.mirrors("t")
 		equal(t, r.object().LastEqualAt != nil, true)
+		r.exec("ALTER TABLE t ADD c int DEFAULT 7")
+		equal(t, r.verdict(done).Result, "equal")
 		r.exits(misused, "verify", "nothing").says("no table")
 	})
 }

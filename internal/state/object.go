@@ -110,6 +110,8 @@ type Load struct {
 	Cause string `json:"cause,omitempty"`
 	// Only makes the load a repair. It holds the sorted hashes of the keys to write or remove.
 	Only []uint64 `json:"only,omitempty"`
+	// Recheck asks for a verification once the load is done.
+	Recheck bool `json:"recheck,omitempty"`
 	// Pristine is true until the log is first read with the object attached, if this is its first load.
 	Pristine bool `json:"pristine,omitempty"`
 	Outcome

@@ -136,6 +136,9 @@ type Usage struct {
 func (s *State) Warnings() []string {
 	all := append(slices.Clone(s.Findings), s.Alerts.Quota, s.Alerts.Retained)
 	for _, o := range s.Objects {
+		if o.Gone {
+			continue
+		}
 		all = append(all, o.Gap)
 		if v := o.Verified; v.Error != "" {
 			all = append(all, fmt.Sprintf("%s could not be verified on %s: %s", o.Name, Stamp(v.At), v.Error))

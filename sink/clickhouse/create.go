@@ -15,6 +15,7 @@ import (
 // fitted, it makes a successor. Each step is worked out from what the server has, so a call can be repeated.
 func (s *Sink) Create(ctx context.Context, t sink.Table) error {
 	return s.inTurn(ctx, t, alone, func(l *layout) error {
+		s.routes.of(l).beside.Store(false)
 		// It takes a round to drop a leftover, one to make the table, one to fit and mark it, and one to see that this
 		// held. The rest are for pipelines that share the table and overwrite each other's marks.
 		for range 7 {

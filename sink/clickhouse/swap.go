@@ -9,6 +9,7 @@ import (
 	ch "github.com/ClickHouse/clickhouse-go/v2"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/sink"
 )
 
@@ -28,6 +29,9 @@ type route struct {
 	turn *semaphore.Weighted
 	// name is that of the table that takes writes, or nil if the server must be asked.
 	name atomic.Pointer[string]
+	// beside is true if a write has gone to the successor's name since the last exchange was sent. Should that exchange
+	// be given up for lost and yet land, the name is the old table's.
+	beside atomic.Bool
 }
 
 // The weights of a turn.
@@ -88,6 +92,9 @@ func (s *Sink) locate(ctx context.Context, l *layout) (*layout, *destination, er
 	if err != nil {
 		return nil, nil, err
 	}
+	if p.beside != nil && !p.pending() && s.routes.of(l).beside.Load() {
+		return nil, nil, change.TableErrorf("%w: the ClickHouse table %s was exchanged while rows were being written", change.ErrTableChanged, l.table())
+	}
 	to, d := l, p.current
 	if p.pending() {
 		to, d = l.successor(), p.beside
@@ -97,14 +104,18 @@ func (s *Sink) locate(ctx context.Context, l *layout) (*layout, *destination, er
 }
 
 // target is locate from memory, if it can be.
-func (s *Sink) target(ctx context.Context, l *layout) (*layout, error) {
-	if name := s.routes.of(l).name.Load(); name != nil {
-		to := *l
+func (s *Sink) target(ctx context.Context, l *layout) (to *layout, err error) {
+	r := s.routes.of(l)
+	if name := r.name.Load(); name != nil {
+		to = new(*l)
 		to.name = *name
-		return &to, nil
+	} else if to, _, err = s.locate(ctx, l); err != nil {
+		return nil, err
 	}
-	to, _, err := s.locate(ctx, l)
-	return to, err
+	if to.name != l.name {
+		r.beside.Store(true)
+	}
+	return to, nil
 }
 
 // Swap puts the successor, if there is one, in the destination's place, and drops the table that was there.
@@ -129,6 +140,7 @@ func (s *Sink) Swap(ctx context.Context, t sink.Table) error {
 
 func (s *Sink) exchange(ctx context.Context, l *layout, p pair) (pair, error) {
 	s.routes.of(l).name.Store(nil)
+	s.routes.of(l).beside.Store(false)
 	// A second exchange would undo the first. The server refuses this id while one that was given up for lost still runs.
 	once := ch.Context(ctx, ch.WithQueryID("rowtide-swap-"+p.beside.uuid))
 	sql := "EXCHANGE TABLES " + l.table() + " AND " + l.successor().table()

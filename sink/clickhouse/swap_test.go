@@ -1,6 +1,7 @@
 package clickhouse
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/rowtide/rowtide/change"
@@ -64,6 +65,19 @@ func TestASwapThatWasCutShortIsNotUndone(t *testing.T) {
 	b.swap(after)
 	b.expect("SELECT name FROM items ORDER BY id", "loaded", "logged")
 	b.expect(tableNames, "items")
+}
+
+func TestAnExchangeThatLandsLateLosesNoRowSilently(t *testing.T) {
+	b := nativeBed(t)
+	b.write(b.create(items()), put(1, 1, "old"))
+	after := b.create(with(items(), func(t *sink.Table) { t.OrderBy = []string{"name", "id"} }))
+	b.write(after, put(2, 1, "loaded"))
+	b.db.Exec(t, "EXCHANGE TABLES items AND items"+successorSuffix)
+	b.write(after, put(3, 2, "astray"))
+	if err := b.sink.Swap(t.Context(), after); !errors.Is(err, change.ErrTableChanged) {
+		t.Fatalf("got %v", err)
+	}
+	b.swap(b.create(after))
 }
 
 func TestCreateReplacesAnOutdatedSuccessor(t *testing.T) {

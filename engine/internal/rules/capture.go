@@ -79,7 +79,7 @@ func (c *Core) Prepared(tables []Wanted, findings []string) {
 		case t.Gone:
 			t.Settings = o.Settings
 		case o.Gone:
-			o.Gone, o.Table, o.Settings = false, nil, ""
+			o.Gone, o.Table, o.Settings, o.Renames = false, nil, "", nil
 		}
 		if o.Settings != t.Settings {
 			// The old settings must not outlive this start: they may expose a column that is now left out.

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/internal/state"
@@ -42,6 +43,11 @@ func (c *Core) Changing() (objects []state.Object) {
 	return objects
 }
 
+// resting reports whether the log must wait for a change, since it would have to go back for that table anyway.
+func (c *Core) resting() bool {
+	return slices.ContainsFunc(c.Changing(), func(o state.Object) bool { return o.Attached })
+}
+
 // evolving returns the object of a copy from Changing, unless something else has become of it.
 func (c *Core) evolving(was state.Object) *state.Object {
 	if o := c.Find(was.Name); o != nil && c.changing(o.Name) && o.Table == was.Table && o.Attached == was.Attached {
@@ -55,8 +61,9 @@ func (c *Core) settle(o *state.Object) {
 	if _, ok := c.changes[o.Name]; ok {
 		delete(c.changes, o.Name)
 		o.Plan = nil
-		c.gens[o.Name]++
-		c.log.gen++
+		if c.gens[o.Name]++; o.Attached {
+			c.log.gen++
+		}
 	}
 }
 
@@ -132,7 +139,7 @@ func (c *Core) Dropped(was state.Object, changes string) {
 func (c *Core) forget(o *state.Object) {
 	c.settle(o)
 	c.detach(o)
-	o.Gone, o.Gap, o.Fault, o.Verified = true, "", "", state.Verification{}
+	o.Gone, o.Fault, o.Verified = true, "", state.Verification{}
 	c.withdraw(o, o.Standing())
 	o.Load = state.Load{}
 }

@@ -226,9 +226,12 @@ func (c *Core) Loaded(t Task, line lsn.Version) {
 	raiseLine(w.Object, line)
 	if w.Load.Only == nil {
 		w.Offset = w.Load.Floor
+		// What a verification found is out of date.
+		w.Verified.Missing, w.Verified.Extra, w.Verified.Different = 0, 0, 0
 	}
-	// What a verification found is mended now, or was never so.
-	w.Verified.Missing, w.Verified.Extra, w.Verified.Different = 0, 0, 0
+	if w.Load.Recheck {
+		c.askVerify([]string{w.Name}, false)
+	}
 	w.Whole, w.Fault, w.Load = true, "", state.Load{}
 	if w.entry.Outcome = (state.Outcome{Status: state.Completed}); w.job.Type == state.Incremental && !c.Continuous() {
 		// The job also had this object's log rows to load.

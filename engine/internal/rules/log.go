@@ -147,7 +147,7 @@ func (c *Core) Flushed(t Task, f Flush) {
 		}
 	}
 	// The rows that did not fit their table are read again in its new shape.
-	if c.log.pace = f.Pace; f.Checkpoint.IsZero() || len(c.Changing()) > 0 {
+	if c.log.pace = f.Pace; f.Checkpoint.IsZero() || c.resting() {
 		return
 	}
 	if !c.log.held {
@@ -204,7 +204,7 @@ func (c *Core) countStrikes(j *state.Job) {
 // LogEnded reports that the log was read up to the job's goal, or why it was not.
 func (c *Core) LogEnded(t Task, err error) {
 	// A job takes up the changes that it has found before it ends.
-	if j := c.redeemLog(t); j != nil && (err != nil || len(c.Changing()) == 0) {
+	if j := c.redeemLog(t); j != nil && (err != nil || !c.resting()) {
 		c.stopLog(j, err)
 	}
 }

@@ -58,9 +58,7 @@ func (c *Core) Tasks() (tasks []Task) {
 	if len(c.Verifying) > 0 && !c.set.Once {
 		tasks = append(tasks, Task{Kind: Verify})
 	}
-	// The log rests meanwhile, since it would have to go back for the changing tables anyway.
-	evolving := len(c.Changing()) > 0
-	if evolving && slices.ContainsFunc(c.Jobs, running) {
+	if len(c.Changing()) > 0 && slices.ContainsFunc(c.Jobs, running) {
 		tasks = append(tasks, Task{Kind: Evolve, Gen: int64(c.Checkpoint.Epoch)})
 	}
 	attaching := len(c.Awaiting(state.Attaching)) > 0
@@ -77,7 +75,7 @@ func (c *Core) Tasks() (tasks []Task) {
 	}
 	// With nothing attached yet, the log would only be opened to be restarted.
 	anyAttached := slices.ContainsFunc(c.Objects, func(o *state.Object) bool { return o.Attached })
-	if c.follower() != nil && (anyAttached || !attaching) && !evolving {
+	if c.follower() != nil && (anyAttached || !attaching) && !c.resting() {
 		tasks = append(tasks, Task{Kind: Follow, Gen: c.log.gen})
 	}
 	return tasks

@@ -36,7 +36,8 @@ func (c *Core) askVerify(names []string, repair bool) {
 // has a floor like any other, and cannot overwrite a newer change.
 func (c *Core) verified(r state.Request) {
 	name := r.Objects[0]
-	if repair, ok := c.Verifying[name]; ok && (r.Repair || !repair) {
+	repair, asked := c.Verifying[name]
+	if asked && (r.Repair || !repair) {
 		c.Verifying = maps.Clone(c.Verifying)
 		delete(c.Verifying, name)
 	}
@@ -49,7 +50,7 @@ func (c *Core) verified(r state.Request) {
 		o.EqualAt = r.Found.At
 	}
 	if r.Repair && wrong > 0 && o.Whole && !o.Load.Pending() {
-		o.Load = state.Load{Stage: state.Fencing, Only: r.Keys, Outcome: state.Outcome{Status: state.Queued}}
+		o.Load = state.Load{Stage: state.Fencing, Only: r.Keys, Recheck: asked, Outcome: state.Outcome{Status: state.Queued}}
 		if o.Load.Cause = fmt.Sprintf("repaired the keys that a verification found wrong (%d)", wrong); r.Keys == nil {
 			o.Load.Cause = fmt.Sprintf("reloaded: a verification found %d keys wrong", wrong)
 		}
