@@ -100,7 +100,7 @@ func TestPostgresChangesDuringALoadConverge(t *testing.T) {
 		"rows beyond the last key":            {rows, "INSERT INTO t SELECT generate_series(101, 200)"},
 		"truncate":                            {rows, "TRUNCATE t\nINSERT INTO t VALUES (95, 1)"},
 		"values rewritten in place":           {rows, "ALTER TABLE t ALTER n TYPE int USING n + 100"},
-		"collated key":                        {keyed(`text COLLATE "en-x-icu"`, "(ARRAY['a', 'B', 'c', 'Ä'])[g % 4 + 1] || g"), "UPDATE t SET n = 0 WHERE n > 90"},
+		"collated key":                        {keyed(`text COLLATE dictionary`, "(ARRAY['a', 'B', 'c', 'Ä'])[g % 4 + 1] || g"), "UPDATE t SET n = 0 WHERE n > 90"},
 		"inexact key":                         {keyed("real", "g / 10.0"), "DELETE FROM t WHERE n > 90"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -89,7 +89,7 @@ func postgresDialect(pg *testbed.PGDatabase) dialect {
 }
 
 const postgresWorkload = `CREATE TABLE plain (id int PRIMARY KEY, n int NOT NULL, body text)
-	CREATE TABLE pairs (region text COLLATE "en-x-icu", id bigint, n int, body text, PRIMARY KEY (region, id))
+	CREATE TABLE pairs (region text COLLATE dictionary, id bigint, n int, body text, PRIMARY KEY (region, id))
 	CREATE TABLE tokens (id uuid PRIMARY KEY, n int, body text); ALTER TABLE tokens REPLICA IDENTITY FULL
 	CREATE TABLE parts (id int PRIMARY KEY, n int, body text) PARTITION BY HASH (id)
 	CREATE TABLE parts0 PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 0)

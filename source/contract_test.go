@@ -67,7 +67,7 @@ func TestPostgres(t *testing.T) {
 		widen:     "ALTER TABLE t ALTER n TYPE bigint",
 		rekey:     "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, n)",
 		busy:      "SELECT 1 FROM pg_replication_slots WHERE database = current_database() AND active",
-		longText:  "text", caseless: `text COLLATE "en-x-icu"`, binary: "bytea", hex: `'\x%x'`,
+		longText:  "text", caseless: `text COLLATE dictionary`, binary: "bytea", hex: `'\x%x'`,
 		escaper: strings.NewReplacer("'", "''"),
 	})
 }

@@ -15,6 +15,11 @@ import (
 // noFsync is safe in tests, which crash servers but not the machine.
 const noFsync = "fsync=off"
 
+// dictionarySQL gives a test's database the collation dictionary, which sorts otherwise than bytes do, except in a
+// build without ICU, such as conda-forge's of version 14.
+const dictionarySQL = `DO $$ BEGIN EXECUTE format('CREATE COLLATION dictionary FROM %I',
+	coalesce((SELECT collname FROM pg_collation WHERE collname = 'en-x-icu'), 'C')); END $$`
+
 var sharedPostgres = sync.OnceValues(func() (*PGServer, error) {
 	s, err := OpenPostgres(context.Background(), noFsync)
 	if err == nil {
@@ -31,6 +36,7 @@ func Postgres(t testing.TB) *PGDatabase {
 	must(t, err)
 	db, err := s.CreateDatabase(t.Context(), UniqueName("test"))
 	must(t, err)
+	db.Exec(t, dictionarySQL)
 	t.Cleanup(func() {
 		ctx, cancel := statementContext()
 		defer cancel()
@@ -58,6 +64,7 @@ func OwnPostgres(t testing.TB, settings ...string) *PGDatabase {
 	})
 	db, err := s.CreateDatabase(t.Context(), UniqueName("test"))
 	must(t, err)
+	db.Exec(t, dictionarySQL)
 	return db
 }
 
