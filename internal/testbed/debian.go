@@ -83,7 +83,7 @@ exec '%[4]s' "$@"
 `
 
 func writeLaunchers(root string) error {
-	libraries := strings.Join(append(glob(root, "usr/lib/*-linux-*"), glob(root, "lib/*-linux-*")...), ":")
+	libraries := strings.Join(libraryDirs(root), ":")
 	if err := os.MkdirAll(filepath.Join(root, "bin"), 0o755); err != nil {
 		return err
 	}
@@ -95,6 +95,10 @@ func writeLaunchers(root string) error {
 		}
 	}
 	return nil
+}
+
+func libraryDirs(root string) []string {
+	return append(glob(root, "usr/lib/*-linux-*"), glob(root, "lib/*-linux-*")...)
 }
 
 func glob(dir, pattern string) []string {
