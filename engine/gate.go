@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/engine/internal/rules"
 	"github.com/rowtide/rowtide/internal/state"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/sink"
@@ -49,21 +50,28 @@ func (p *pipeline) write(ctx context.Context, d destination, b *change.Batch, wi
 	if answered(); err != nil {
 		return state.Counts{}, err
 	}
-	counts.Loaded, counts.Latency = int64(len(b.Rows)), latency(b.Rows, p.sourceNow())
+	counts.Loaded = int64(len(b.Rows))
+	if b.Rows[0].Op != change.Read {
+		var spread state.Histogram
+		counts.Latency, spread = latency(b.Rows, p.sourceNow())
+		p.consult(func(c *rules.Core) { c.Latencies.Add(spread) })
+	}
 	return counts, nil
 }
 
-func latency(rows []change.Row, durable time.Time) (l state.Latency) {
-	if rows[0].Op == change.Read {
-		return l
-	}
+func latency(rows []change.Row, durable time.Time) (l state.Latency, spread state.Histogram) {
 	now := durable.UnixMicro()
-	for i := range rows {
+	for i := 0; i < len(rows); {
+		first, committed := i, rows[i].Committed
+		for i < len(rows) && rows[i].Committed == committed {
+			i++
+		}
 		// The clocks' difference is known only to within a round trip.
-		d := time.Duration(max(now-rows[i].Committed, 0)) * time.Microsecond
-		l.Add(state.Latency{Rows: 1, Min: d, Max: d, Sum: float64(d)})
+		d, n := time.Duration(max(now-committed, 0))*time.Microsecond, int64(i-first)
+		l.Add(state.Latency{Rows: n, Min: d, Max: d, Sum: float64(d) * float64(n)})
+		spread.Observe(d, n)
 	}
-	return l
+	return l, spread
 }
 
 // sweep raises a table's line to at least the given one, removes the rows below it, and returns it.

@@ -54,6 +54,7 @@ func (p *pipeline) persist(ctx context.Context, t rules.Task, op func(recovered 
 		if err := p.sleep(ctx, pause); err != nil {
 			return err
 		}
+		_ = p.apply(func(c *rules.Core) { c.Retries++ }) // the supervisor acts on a failed save
 	}
 }
 

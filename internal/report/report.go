@@ -50,13 +50,29 @@ type Progress struct {
 	EstimatedRows *int64 `json:"estimated_rows"`
 	Ranges        int    `json:"ranges"`
 	RangesDone    int    `json:"ranges_done"`
+	// RowsPerSecond and LeftMS are known only in a status, while the load reads.
+	RowsPerSecond *float64 `json:"rows_per_second"`
+	LeftMS        *int64   `json:"left_ms"`
 }
 
 func newProgress(p state.Progress) *Progress {
 	if p == (state.Progress{}) {
 		return nil
 	}
-	return &Progress{p.Rows, optional(max(p.Estimate, 0)), p.Ranges, p.RangesDone}
+	return &Progress{Rows: p.Rows, EstimatedRows: optional(max(p.Estimate, 0)), Ranges: p.Ranges, RangesDone: p.RangesDone}
+}
+
+// LoadProgress is how far a load is at now, or nil before its keys are split. Only one that a live process runs has a rate.
+func LoadProgress(l state.Load, running bool, now time.Time) *Progress {
+	p, rate := newProgress(l.Progress), l.Rate(now)
+	if p == nil || !running || rate <= 0 {
+		return p
+	}
+	p.RowsPerSecond = new(math.Round(rate*10) / 10)
+	if left := l.Progress.Estimate - p.Rows; left > 0 {
+		p.LeftMS = new(1000 * int64(math.Ceil(float64(left)/rate)))
+	}
+	return p
 }
 
 func optional[T comparable](v T) *T {

@@ -61,6 +61,9 @@ type Object struct {
 	// Detached is true if a fault has taken the object off the log, so that only a reload brings it up to date.
 	Detached       bool  `json:"detached"`
 	ValuesAdjusted int64 `json:"values_adjusted"`
+	// CompleteThrough is the pipeline's, for an object that is loaded and has missed no change.
+	CompleteThrough *time.Time `json:"complete_through"`
+	EstimatedBytes  *int64     `json:"estimated_bytes"`
 
 	Verification *Verification `json:"verification"`
 	LastEqualAt  *time.Time    `json:"last_equal_at"`
@@ -114,9 +117,13 @@ func newStatus(st *state.State, requests []state.Request, running bool, now time
 			Request{r.Action, moment(r.MadeAt), append([]string{}, r.Objects...), append([]int64{}, r.Jobs...)})
 	}
 	for _, o := range st.Objects {
+		var through *time.Time
+		if o.Whole && o.Attached {
+			through = doc.CompleteThrough
+		}
 		doc.Objects = append(doc.Objects, Object{
-			Name: o.Name, Outcome: newOutcome(o.Standing()), Offset: NewOffset(o.Offset), Progress: newProgress(o.Load.Progress),
-			Detached: !o.Attached && o.Fault != "", ValuesAdjusted: o.Adjusted,
+			Name: o.Name, Outcome: newOutcome(o.Standing()), Offset: NewOffset(o.Offset), Progress: LoadProgress(o.Load, running, now),
+			Detached: !o.Attached && o.Fault != "", ValuesAdjusted: o.Adjusted, CompleteThrough: through, EstimatedBytes: optional(o.Bytes),
 			Verification: newVerification(o.Verified), LastEqualAt: moment(o.EqualAt),
 		})
 	}

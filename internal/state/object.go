@@ -123,6 +123,22 @@ type Load struct {
 	// Ranges holds the keys that are left to read.
 	Ranges   []source.Range `json:"ranges,omitempty"`
 	Progress Progress       `json:"progress,omitzero"`
+	// Turn is when the load last began to read, which its rate is measured from.
+	Turn Turn `json:"turn,omitzero"`
+}
+
+// Turn is a time, with the rows that a load had read by then.
+type Turn struct {
+	At   time.Time `json:"at"`
+	Rows int64     `json:"rows"`
+}
+
+// Rate is how many rows a second a running load has read in this turn, or 0 if that cannot be told.
+func (l Load) Rate(now time.Time) float64 {
+	if l.Status != Running || l.Stage != Reading || l.Turn.At.IsZero() || !now.After(l.Turn.At) {
+		return 0
+	}
+	return float64(l.Progress.Rows-l.Turn.Rows) / now.Sub(l.Turn.At).Seconds()
 }
 
 // Pending reports whether there is a load to do.

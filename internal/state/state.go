@@ -25,6 +25,8 @@ type State struct {
 	SinkMemo string
 	// Taken lists the requests carried out since the last save.
 	Taken []string
+	// Fresh is what was loaded since the last save.
+	Fresh Counts
 }
 
 // Find returns the named object, or nil.
@@ -41,7 +43,7 @@ func (s *State) Find(name string) *Object {
 // Saved forgets what only had to reach the store.
 func (s *State) Saved() {
 	s.Jobs = slices.DeleteFunc(s.Jobs, func(j *Job) bool { return !j.Open() })
-	s.Taken = nil
+	s.Taken, s.Fresh = nil, Counts{}
 }
 
 // Pipeline is what the objects share.
@@ -84,6 +86,10 @@ type Pipeline struct {
 	// NextRun is zero unless a process runs on a schedule.
 	NextRun time.Time `json:"next_run,omitzero"`
 	Use     Use       `json:"use,omitzero"`
+
+	// Retries counts the tries that followed a transient error, and Latencies the log rows, since the pipeline began.
+	Retries   int64     `json:"retries,omitempty"`
+	Latencies Histogram `json:"latencies,omitzero"`
 
 	// Verifying lists the objects that are yet to be verified on request or on the schedule, and whether to repair each.
 	// The map is replaced, never written through.

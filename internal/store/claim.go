@@ -76,7 +76,10 @@ func (c *Claim) Save(ctx context.Context, st *state.State) error {
 			tx.exec(`INSERT INTO memos VALUES ($1, $2) ON CONFLICT (pipeline) DO UPDATE SET doc = excluded.doc`, c.pipeline, tx.doc(st.SinkMemo))
 		}
 		c.saveObjects(tx, st)
-		c.saveJobs(tx, st.Jobs)
+		c.saveJobs(tx, st)
+		if st.Fresh.Loaded > 0 {
+			c.saveSample(tx, st)
+		}
 		if st.LastEvent != c.last.LastEvent {
 			c.saveCheckpoint(tx, st.LastEvent, 0)
 		}
@@ -114,9 +117,9 @@ func (c *Claim) saveObjects(tx *txn, st *state.State) {
 	}
 }
 
-func (c *Claim) saveJobs(tx *txn, jobs []*state.Job) {
+func (c *Claim) saveJobs(tx *txn, st *state.State) {
 	docs := map[int64]string{}
-	for _, j := range jobs {
+	for _, j := range st.Jobs {
 		if j.ID == 0 {
 			continue
 		}
@@ -124,6 +127,9 @@ func (c *Claim) saveJobs(tx *txn, jobs []*state.Job) {
 			tx.exec(`INSERT INTO jobs VALUES ($1, $2, $3, $4, $5, $6)
 				ON CONFLICT (pipeline, id) DO UPDATE SET status = excluded.status, doc = excluded.doc`,
 				c.pipeline, j.ID, j.Type, j.Status, j.StartedAt.UnixMicro(), docs[j.ID])
+		}
+		if !j.Open() {
+			c.saveTotal(tx, st, j)
 		}
 	}
 	c.jobs = docs
@@ -135,8 +141,10 @@ func (c *Claim) saveCheckpoint(tx *txn, o lsn.Offset, published int) {
 		c.pipeline, place(o.Position), o.Time.UnixMicro(), published, tx.doc(o))
 }
 
-// prune bounds the history: the last jobs, the offsets that they published, and the last hour's checkpoints.
+// prune bounds the history: the last jobs, the offsets that they published, the last hour's checkpoints, and the
+// last week's samples.
 func (c *Claim) prune(tx *txn, st *state.State) {
+	tx.exec(`DELETE FROM samples WHERE pipeline = $1 AND began_at < $2`, c.pipeline, st.UpdatedAt.Add(-samplesKept).Unix())
 	tx.exec(`DELETE FROM checkpoints WHERE pipeline = $1 AND published = 0 AND committed_at < $2`,
 		c.pipeline, st.LastEvent.Time.Add(-fineCheckpoints).UnixMicro())
 	oldest := st.LastJob - int64(c.history) + 1
@@ -154,7 +162,7 @@ func (c *Claim) Delete(ctx context.Context) error {
 		if tx.exec(`DELETE FROM pipelines WHERE name = $1 AND claim = $2`, c.pipeline, c.token) == 0 && tx.err == nil {
 			tx.err = errClaimLost
 		}
-		for _, table := range []string{"memos", "objects", "jobs", "checkpoints", "requests"} {
+		for _, table := range []string{"memos", "objects", "jobs", "checkpoints", "requests", "totals", "samples"} {
 			tx.exec(`DELETE FROM `+table+` WHERE pipeline = $1`, c.pipeline)
 		}
 	})

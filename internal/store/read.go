@@ -29,8 +29,7 @@ func (s *Store) Load(ctx context.Context, pipeline string) (*state.State, error)
 		st.Pipeline = one[state.Pipeline](tx, `SELECT doc FROM pipelines WHERE name = $1`, pipeline)
 		st.Objects = all[*state.Object](tx, `SELECT doc FROM objects WHERE pipeline = $1`, pipeline)
 		st.SinkMemo = strings.Join(all[string](tx, `SELECT doc FROM memos WHERE pipeline = $1`, pipeline), "")
-		st.Jobs = all[*state.Job](tx, `SELECT doc FROM jobs WHERE pipeline = $1 AND status IN ($2, $3)`,
-			pipeline, state.Running, state.Waiting)
+		st.Jobs = openJobs(tx, pipeline)
 	})
 	if err != nil {
 		return nil, err
@@ -42,11 +41,43 @@ func (s *Store) Load(ctx context.Context, pipeline string) (*state.State, error)
 	return st, nil
 }
 
+func openJobs(tx *txn, pipeline string) []*state.Job {
+	return all[*state.Job](tx, `SELECT doc FROM jobs WHERE pipeline = $1 AND status IN ($2, $3)`, pipeline, state.Running, state.Waiting)
+}
+
 // Jobs returns up to limit jobs, newest first.
-func (s *Store) Jobs(ctx context.Context, pipeline string, limit int) (jobs []*state.Job, err error) {
+func (s *Store) Jobs(ctx context.Context, pipeline string, limit int) ([]*state.Job, error) {
+	return s.FindJobs(ctx, pipeline, JobQuery{Limit: limit})
+}
+
+// JobQuery chooses up to Limit jobs. Any other field that is zero does not narrow them.
+type JobQuery struct {
+	Type   state.JobType
+	Status state.Status
+	// Before and After are ids, which are themselves left out. The jobs nearest to After are chosen if it is set, and
+	// otherwise the newest.
+	Before, After int64
+	Limit         int
+}
+
+// FindJobs returns jobs, newest first.
+func (s *Store) FindJobs(ctx context.Context, pipeline string, q JobQuery) (jobs []*state.Job, err error) {
+	query, args := `SELECT doc FROM jobs WHERE pipeline = $1 AND id > $2 AND id < $3`, []any{pipeline, q.After, cmp.Or(q.Before, math.MaxInt64)}
+	for _, filter := range [][2]string{{"type", string(q.Type)}, {"status", string(q.Status)}} {
+		if filter[1] != "" {
+			args = append(args, filter[1])
+			query += fmt.Sprintf(" AND %s = $%d", filter[0], len(args))
+		}
+	}
+	if query += " ORDER BY id"; q.After == 0 {
+		query += " DESC"
+	}
 	err = s.read(ctx, func(tx *txn) {
-		jobs = all[*state.Job](tx, `SELECT doc FROM jobs WHERE pipeline = $1 ORDER BY id DESC LIMIT $2`, pipeline, limit)
+		jobs = all[*state.Job](tx, fmt.Sprintf("%s LIMIT %d", query, q.Limit), args...)
 	})
+	if q.After != 0 {
+		slices.Reverse(jobs)
+	}
 	return jobs, err
 }
 

@@ -37,6 +37,13 @@ CREATE TABLE checkpoints (
 	doc TEXT NOT NULL, PRIMARY KEY (pipeline, place));
 CREATE INDEX checkpoints_by_time ON checkpoints (pipeline, committed_at);
 CREATE TABLE requests (id TEXT PRIMARY KEY, pipeline TEXT NOT NULL, made_at BIGINT NOT NULL, doc TEXT NOT NULL);
+`, `
+CREATE INDEX jobs_by_type ON jobs (pipeline, type, id);
+CREATE TABLE totals (pipeline TEXT PRIMARY KEY, doc TEXT NOT NULL);
+CREATE TABLE samples (
+	pipeline TEXT NOT NULL, began_at BIGINT NOT NULL, loaded BIGINT NOT NULL, bytes BIGINT NOT NULL, timed BIGINT NOT NULL,
+	latency_sum DOUBLE PRECISION NOT NULL, latency_min BIGINT NOT NULL, latency_max BIGINT NOT NULL,
+	PRIMARY KEY (pipeline, began_at));
 `}
 
 // Store is the state in one folder.

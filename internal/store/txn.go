@@ -59,27 +59,36 @@ func (t *txn) doc(record any) string {
 	return string(text)
 }
 
-// all decodes the documents that a query returns.
-func all[T any](t *txn, query string, args ...any) (records []T) {
+// each calls read for every row that a query returns.
+func (t *txn) each(read func(*sql.Rows) error, query string, args ...any) {
 	if t.err != nil {
-		return nil
+		return
 	}
 	rows, err := t.tx.QueryContext(t.ctx, query, args...)
 	if t.err = err; err != nil {
-		return nil
+		return
 	}
 	defer rows.Close()
 	for t.err == nil && rows.Next() {
+		t.err = read(rows)
+	}
+	t.err = errors.Join(t.err, rows.Err())
+}
+
+// all decodes the documents that a query returns.
+func all[T any](t *txn, query string, args ...any) (records []T) {
+	t.each(func(rows *sql.Rows) error {
 		var (
 			text   []byte
 			record T
 		)
-		if t.err = rows.Scan(&text); t.err == nil {
-			t.err = json.Unmarshal(text, &record)
+		err := rows.Scan(&text)
+		if err == nil {
+			err = json.Unmarshal(text, &record)
 		}
 		records = append(records, record)
-	}
-	t.err = errors.Join(t.err, rows.Err())
+		return err
+	}, query, args...)
 	return records
 }
 

@@ -128,6 +128,7 @@ func (c *Core) startLoads() (changed bool) {
 			c.postpone(w, err)
 		} else {
 			w.mark(state.Outcome{Status: state.Running})
+			w.Load.Turn = state.Turn{At: c.now, Rows: w.Load.Progress.Rows}
 			room--
 		}
 		changed = true
@@ -194,6 +195,7 @@ func (c *Core) Split(t Task, ranges []source.Range, estimate int64) {
 	if w, ok := c.redeem(t); ok {
 		w.Load.Stage, w.Load.Ranges = state.Reading, ranges
 		w.Load.Progress = state.Progress{Estimate: estimate, Ranges: len(ranges)}
+		w.Load.Turn = state.Turn{At: c.now}
 		w.show()
 	}
 }
@@ -214,6 +216,7 @@ func (c *Core) Chunk(t Task, rest source.Range, done bool, counts state.Counts) 
 	w.Load.Progress.Rows += counts.Ingested
 	w.Adjusted += counts.Adjusted
 	w.entry.Add(counts)
+	c.Fresh.Add(counts)
 	w.show()
 }
 

@@ -134,6 +134,7 @@ func (c *Core) Flushed(t Task, f Flush) {
 	for _, part := range f.Objects {
 		o, e := c.Find(part.Table.ID()), entry(c.record(j), part.Table.ID())
 		e.Add(part.Counts)
+		c.Fresh.Add(part.Counts)
 		o.Adjusted += part.Adjusted
 		raiseLine(o, part.Line)
 		switch {
