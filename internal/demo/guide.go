@@ -29,6 +29,8 @@ See how the pipeline is doing:
 
   %s
 
+The console is at http://%s
+
 Ctrl-C stops everything and removes the data.
 
 `
@@ -37,11 +39,11 @@ Ctrl-C stops everything and removes the data.
 const ordersByStatus = "SELECT concat(status) AS state, count(*), sum(total) FROM orders GROUP BY 1 ORDER BY 1"
 
 // guide says what to try while the binary runs with the flags.
-func (d demo) guide(flags []string, shop *shop, replica *replica) string {
+func (d demo) guide(flags []string, listen string, shop *shop, replica *replica) string {
 	rowtide := func(command string) string { return shell(append([]string{d.binary, command}, flags...)...) }
 	return fmt.Sprintf(guideText,
 		d.source.title, d.sink.title,
-		rowtide("run"),
+		rowtide("run")+" --listen "+listen,
 		d.sink.invitation,
 		shell(shop.ask(ordersByStatus)...),
 		shell(replica.orders...),
@@ -49,6 +51,7 @@ func (d demo) guide(flags []string, shop *shop, replica *replica) string {
 		shell(replica.products...),
 		rowtide("status"),
 		rowtide("jobs"),
+		listen,
 	)
 }
 

@@ -84,12 +84,17 @@ func (d demo) replicate(ctx context.Context, shop *shop, replica *replica) error
 	}
 	defer ws.Close()
 	flags := []string{"--source", shop.url, "--sink", replica.url, "--state", filepath.Join(ws.Dir, "state")}
-	cmd := exec.Command(d.binary, append([]string{"run"}, flags...)...)
+	// Not the default, which a pipeline of the user's may have taken.
+	listen, err := testbed.FreeAddress()
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command(d.binary, append([]string{"run", "--listen", listen}, flags...)...)
 	// Neither the user's rowtide.yaml nor their variables are meant for this pipeline.
 	cmd.Dir = ws.Dir
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ROWTIDE_") })
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	fmt.Print(d.guide(flags, shop, replica))
+	fmt.Print(d.guide(flags, listen, shop, replica))
 	exited, err := ws.Start(cmd)
 	if err != nil {
 		return err

@@ -168,3 +168,9 @@ func freePort() (port string, err error) {
 }
 
 func loopback(port string) string { return "127.0.0.1:" + port }
+
+// FreeAddress returns a loopback address for a program to listen on.
+func FreeAddress() (string, error) {
+	port, err := freePort()
+	return loopback(port), err
+}
