@@ -18,7 +18,13 @@ import (
 	"github.com/rowtide/rowtide/internal/testbed"
 )
 
-func TestMain(m *testing.M) { testbed.Main(m) }
+func TestMain(m *testing.M) {
+	// Pipelines run side by side, and the default port is the user's. A test that wants the console gives --listen.
+	if err := os.Setenv("ROWTIDE_LISTEN", "off"); err != nil {
+		panic(err)
+	}
+	testbed.Main(m)
+}
 
 // Exit statuses.
 const (

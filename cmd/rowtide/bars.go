@@ -40,9 +40,9 @@ func (b *bar) text(decor.Statistics) string {
 	return caption
 }
 
-// console is mpb's own writer, except that each frame starts at the left edge. The echo of Ctrl-C moves the cursor,
+// drawOn is mpb's own writer, except that each frame starts at the left edge. The echo of Ctrl-C moves the cursor,
 // which would leave the start of the last frame on the screen.
-func console(terminal *os.File) mpb.ContainerOption {
+func drawOn(terminal *os.File) mpb.ContainerOption {
 	w := cupwriter.New(fromLeftEdge{terminal}, false)
 	w.SetTermFd(int(terminal.Fd()))
 	return mpb.WithConsoleWriter(w)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rowtide/rowtide/internal/config"
+	"github.com/rowtide/rowtide/internal/control"
 	"github.com/rowtide/rowtide/internal/report"
 	"github.com/rowtide/rowtide/internal/store"
 )
@@ -51,8 +52,8 @@ func (a *app) completeFlags(root *cobra.Command) {
 // Completion has no way to show an error, so these offer nothing when there is no state to read.
 
 func (a *app) completeTables(cmd *cobra.Command, args []string, typed string) (names []string, _ cobra.ShellCompDirective) {
-	_ = a.withPipeline(func(ctx context.Context, p pipeline, _ []string) error {
-		st, err := p.store.Load(ctx, p.name)
+	_ = a.withPipeline(func(ctx context.Context, p control.Pipeline, _ []string) error {
+		st, err := p.Store.Load(ctx, p.Name)
 		if err != nil {
 			return err
 		}
@@ -71,8 +72,8 @@ func (a *app) completeJobs(cmd *cobra.Command, args []string, typed string) (ids
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	_ = a.withPipeline(func(ctx context.Context, p pipeline, _ []string) error {
-		jobs, err := p.store.Jobs(ctx, p.name, most)
+	_ = a.withPipeline(func(ctx context.Context, p control.Pipeline, _ []string) error {
+		jobs, err := p.Store.Jobs(ctx, p.Name, most)
 		for _, j := range jobs {
 			if id := fmt.Sprint(j.ID); strings.HasPrefix(id, typed) {
 				ids = append(ids, cobra.CompletionWithDesc(id, fmt.Sprintf("%s, %s", j.Type, j.Status)))

@@ -2,16 +2,13 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
-	"github.com/rowtide/rowtide/internal/config"
+	"github.com/rowtide/rowtide/internal/control"
 	"github.com/rowtide/rowtide/internal/report"
-	"github.com/rowtide/rowtide/internal/store"
 )
 
 // screenOfJobs is how many jobs people are shown unless they ask for more.
@@ -25,7 +22,7 @@ func (a *app) jobsCommand() *cobra.Command {
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.completeJobs,
 	}
-	cmd.RunE = a.withPipeline(func(ctx context.Context, p pipeline, args []string) error {
+	cmd.RunE = a.withPipeline(func(ctx context.Context, p control.Pipeline, args []string) error {
 		switch limited := cmd.Flags().Changed("limit"); {
 		case len(args) == 1 && limited:
 			return usagef("--limit is for the list of jobs, not for one job")
@@ -43,28 +40,22 @@ func (a *app) jobsCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) jobs(ctx context.Context, p pipeline, limit int) error {
-	jobs, err := p.store.Jobs(ctx, p.name, limit+1)
+func (a *app) jobs(ctx context.Context, p control.Pipeline, limit int) error {
+	jobs, err := p.Store.Jobs(ctx, p.Name, limit+1)
 	if err != nil {
 		return err
 	}
-	err = a.print(report.NewJobs(p.name, jobs[:min(len(jobs), limit)]))
+	err = a.print(report.NewJobs(p.Name, jobs[:min(len(jobs), limit)]))
 	if len(jobs) > limit && !a.json {
 		fmt.Fprintln(a.stderr, "There are older jobs; --limit 0 lists them all.")
 	}
 	return err
 }
 
-func (a *app) job(ctx context.Context, p pipeline, arg string) error {
-	id, err := strconv.ParseInt(arg, 10, 64)
-	if err != nil || id < 1 {
-		return usagef("%q is not a job id: give a number from the first column of `rowtide jobs`", config.Redact(arg))
-	}
-	job, err := p.store.Job(ctx, p.name, id)
-	if errors.Is(err, store.ErrNotFound) {
-		return usagef("pipeline %q has no job %d; `rowtide jobs` lists those that are kept", p.name, id)
-	} else if err != nil {
+func (a *app) job(ctx context.Context, p control.Pipeline, arg string) error {
+	job, err := p.Job(ctx, arg)
+	if err != nil {
 		return err
 	}
-	return a.print(report.NewJob(p.name, job))
+	return a.print(job)
 }

@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 
 	"github.com/rowtide/rowtide/engine"
+	"github.com/rowtide/rowtide/internal/control"
 	"github.com/rowtide/rowtide/internal/report"
 )
 
@@ -59,9 +60,10 @@ func (a *app) execute(args []string) int {
 
 func exitStatus(err error) int {
 	_, usage := errors.AsType[usageError](err)
+	_, mistake := errors.AsType[control.Mistake](err)
 	findings, checked := errors.AsType[*engine.Findings](err)
 	switch {
-	case usage, checked && engine.Blocked(findings.Config):
+	case usage, mistake, checked && engine.Blocked(findings.Config):
 		return exitUsage
 	case errors.Is(err, errDiffers):
 		return exitDiffers

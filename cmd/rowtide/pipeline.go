@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rowtide/rowtide/internal/config"
-	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/internal/control"
 	"github.com/rowtide/rowtide/internal/store"
 )
 
@@ -35,39 +35,33 @@ func (a *app) open(scope config.Scope) (*config.Config, error) {
 	return cfg, nil
 }
 
-// pipeline is one pipeline's saved state.
-type pipeline struct {
-	store *store.Store
-	name  string
-}
-
 // errNoPipeline says that the state lacks the pipeline that was meant.
 var errNoPipeline = errors.New("no pipeline")
 
 // find opens the state of the pipeline that cfg names, or else of the only one. The caller closes the store.
-func find(ctx context.Context, cfg *config.Config) (pipeline, error) {
+func find(ctx context.Context, cfg *config.Config) (control.Pipeline, error) {
 	s, err := store.Open(ctx, cfg.State)
 	if errors.Is(err, store.ErrNotFound) {
-		return pipeline{}, noState(cfg)
+		return control.Pipeline{}, noState(cfg)
 	} else if err != nil {
-		return pipeline{}, err
+		return control.Pipeline{}, err
 	}
 	names, err := pipelineNames(ctx, s)
 	switch held := strings.Join(names, ", "); {
 	case err != nil:
 	case slices.Contains(names, cfg.Name):
-		return pipeline{s, cfg.Name}, nil
+		return control.Pipeline{Store: s, Name: cfg.Name}, nil
 	case len(names) == 0:
 		err = noState(cfg)
 	case cfg.Name != "":
 		err = usagef("%w %q in %s, which holds %s; choose with --name", errNoPipeline, cfg.Name, cfg.State, held)
 	case len(names) == 1:
-		return pipeline{s, names[0]}, nil
+		return control.Pipeline{Store: s, Name: names[0]}, nil
 	default:
 		err = usagef("%s holds several pipelines (%s); choose with --name", cfg.State, held)
 	}
 	s.Close()
-	return pipeline{}, err
+	return control.Pipeline{}, err
 }
 
 func noState(cfg *config.Config) error {
@@ -83,7 +77,7 @@ func pipelineNames(ctx context.Context, s *store.Store) (names []string, err err
 }
 
 // withPipeline makes the body of a command that needs only the state.
-func (a *app) withPipeline(body func(ctx context.Context, p pipeline, args []string) error) func(*cobra.Command, []string) error {
+func (a *app) withPipeline(body func(ctx context.Context, p control.Pipeline, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		cfg, err := a.load(config.StateOnly)
 		if err != nil {
@@ -93,42 +87,15 @@ func (a *app) withPipeline(body func(ctx context.Context, p pipeline, args []str
 		if err != nil {
 			return err
 		}
-		defer p.store.Close()
+		defer p.Store.Close()
 		return body(cmd.Context(), p, args)
 	}
 }
 
-// expected returns the state, with Paused as it will be once the waiting requests are carried out. They are read
-// first, so that one which is taken meanwhile is not missed.
-func (p pipeline) expected(ctx context.Context) (*state.State, error) {
-	requests, err := p.store.Requests(ctx, p.name)
-	if err != nil {
-		return nil, err
+// answer prints what came of a request.
+func (a *app) answer(answer control.Answer, err error) error {
+	for _, line := range answer.Lines {
+		a.say("%s", line)
 	}
-	st, err := p.store.Load(ctx, p.name)
-	if err != nil {
-		return nil, err
-	}
-	for _, r := range requests {
-		switch r.Action {
-		case state.Pause:
-			st.Paused = true
-		case state.Resume, state.Continue:
-			st.Paused = false
-		}
-	}
-	return st, nil
-}
-
-// ask saves a request, and says who will carry it out. What continues the words "Asked to".
-func (a *app) ask(ctx context.Context, p pipeline, r state.Request, what string) error {
-	if err := p.store.Ask(ctx, p.name, r); err != nil {
-		return fmt.Errorf("cannot save the request: %w", err)
-	}
-	who := "No process is running, so the next `rowtide run` or `rowtide sync` will carry it out."
-	if p.store.Running(p.name) {
-		who = "The running process will carry it out."
-	}
-	a.say("Asked to %s. %s", what, who)
-	return nil
+	return err
 }

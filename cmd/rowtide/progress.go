@@ -32,7 +32,7 @@ func showProgress(w io.Writer, dir, name string) (log *slog.Logger, stop func())
 		polling.Go(func() { poll(ctx, dir, name, logInterval, func(g glance) { log.Info("progress", g.attributes()...) }) })
 		return log, func() { cancel(); polling.Wait() }
 	}
-	b := newBars(w, console(terminal))
+	b := newBars(w, drawOn(terminal))
 	polling.Go(func() { poll(ctx, dir, name, barInterval, b.show) })
 	return newLogger(b), func() { cancel(); polling.Wait(); b.close() }
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rowtide/rowtide/internal/control"
 	"github.com/rowtide/rowtide/internal/report"
 	"github.com/rowtide/rowtide/internal/state"
 )
@@ -21,26 +22,17 @@ func (a *app) resumeCommand() *cobra.Command {
 		Long: `Ends a pause and reloads every table. With --continue it picks the log up where it stopped instead.
 On a terminal it first shows the size of the reload, and offers the choice.`,
 		Args: noArguments,
-		RunE: a.withPipeline(func(ctx context.Context, p pipeline, _ []string) error {
-			st, err := p.expected(ctx)
+		RunE: a.withPipeline(func(ctx context.Context, p control.Pipeline, _ []string) error {
+			st, err := p.Expected(ctx)
 			if err != nil {
 				return err
 			}
-			if !st.Paused {
-				a.say("Pipeline %q is not paused; nothing was changed.", p.name)
-				return nil
-			}
-			if a.interactive && !fromLog {
+			if st.Paused && a.interactive && !fromLog {
 				if fromLog, err = a.offerToContinue(st); err != nil {
 					return err
 				}
 			}
-			if fromLog && st.Guard == "" {
-				return a.ask(ctx, p, state.Request{Action: state.Continue}, fmt.Sprintf("resume %q from its checkpoint", p.name))
-			} else if fromLog {
-				return errors.New("cannot continue: the log was given up when it passed max_retained_log; `rowtide resume` reloads every table")
-			}
-			return a.ask(ctx, p, state.Request{Action: state.Resume}, fmt.Sprintf("resume %q and reload every table", p.name))
+			return a.answer(p.Resume(ctx, fromLog))
 		}),
 	}
 	cmd.Flags().BoolVar(&fromLog, "continue", false, "pick the log up where it stopped, and reload nothing")

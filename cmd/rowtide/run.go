@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"os"
@@ -12,14 +13,19 @@ import (
 
 	"github.com/rowtide/rowtide/engine"
 	"github.com/rowtide/rowtide/internal/config"
+	"github.com/rowtide/rowtide/internal/console"
+	"github.com/rowtide/rowtide/internal/control"
+	"github.com/rowtide/rowtide/internal/store"
 	"github.com/rowtide/rowtide/sink/jsonl"
 )
 
 func (a *app) runCommand() *cobra.Command {
-	return &cobra.Command{
+	var flags consoleFlags
+	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Replicate until stopped",
 		Long: `Checks the source and the sink, loads the tables, and follows the log until stopped.
+Meanwhile it serves the console, the API and metrics on --listen.
 The first Ctrl-C or SIGTERM stops cleanly. A second one stops at once, which loses nothing either.
 With the sink stdout, it also stops when the reader closes the pipe.`,
 		Args: noArguments,
@@ -29,9 +35,50 @@ With the sink stdout, it also stops when the reader closes the pipe.`,
 				return err
 			}
 			defer cfg.Close()
-			return a.replicate(cmd.Context(), cfg, engine.Run)
+			settings, err := flags.settings(cmd)
+			if err != nil {
+				return err
+			}
+			if settings.Listen == off {
+				return a.replicate(cmd.Context(), cfg, engine.Run)
+			}
+			server, err := listenFor(cmd.Context(), settings, cfg)
+			if err != nil {
+				return err
+			}
+			fleet := control.NewFleet(control.Member{State: cfg.State, Name: cfg.Name})
+			defer fleet.Close()
+			return a.replicate(cmd.Context(), cfg, func(ctx context.Context, c engine.Config) error {
+				stop := server.Start(fleet, fleet.Replicating, c.Logger)
+				defer stop()
+				return engine.Run(ctx, c)
+			})
 		},
 	}
+	flags.add(cmd, "serve the console on this `ADDRESS`, or off")
+	return cmd
+}
+
+// listenFor opens the console's port. If that is taken, the likeliest holder is the same pipeline, and the claim then
+// says so better. The claim also outwaits a process that was just killed, whose port is then free.
+func listenFor(ctx context.Context, settings console.Settings, cfg *config.Config) (*console.Server, error) {
+	server, err := console.Listen(settings)
+	if !errors.Is(err, syscall.EADDRINUSE) {
+		return server, err
+	}
+	s, openErr := store.Open(ctx, cfg.State)
+	if openErr != nil {
+		return nil, err
+	}
+	defer s.Close()
+	if s.Running(cfg.Name) {
+		claim, _, err := s.Claim(ctx, cfg.Name, 0)
+		if err != nil {
+			return nil, err
+		}
+		claim.Close()
+	}
+	return console.Listen(settings)
 }
 
 // replicate runs the engine, showing its progress, until it returns or a signal stops it.

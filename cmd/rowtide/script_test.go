@@ -41,6 +41,10 @@ func TestScripts(t *testing.T) {
 	password, _ := parsed.User.Password()
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata",
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("ROWTIDE_LISTEN", off)
+			return nil
+		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"exits": func(ts *testscript.TestScript, _ bool, args []string) {
 				status, err := 0, ts.Exec(binary, args[1:]...)

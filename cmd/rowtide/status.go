@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rowtide/rowtide/internal/control"
 	"github.com/rowtide/rowtide/internal/report"
 )
 
@@ -20,8 +21,8 @@ func (a *app) statusCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) status(ctx context.Context, p pipeline, _ []string) error {
-	doc, err := report.LoadStatus(ctx, p.store, p.name, time.Now())
+func (a *app) status(ctx context.Context, p control.Pipeline, _ []string) error {
+	doc, err := report.LoadStatus(ctx, p.Store, p.Name, time.Now())
 	if err != nil {
 		return err
 	}

@@ -50,7 +50,7 @@ func (a *app) sync(ctx context.Context, limit time.Duration) error {
 	// A run that was refused may have left no state, and its own error says more than that.
 	p, err := find(ctx, cfg)
 	if err == nil {
-		defer p.store.Close()
+		defer p.Store.Close()
 		err = a.status(ctx, p, nil)
 	}
 	return cmp.Or(outcome, err)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rowtide/rowtide/engine"
 	"github.com/rowtide/rowtide/internal/config"
+	"github.com/rowtide/rowtide/internal/control"
 	"github.com/rowtide/rowtide/internal/report"
 )
 
@@ -43,13 +44,13 @@ func (a *app) verify(ctx context.Context, tables []string, repair bool) error {
 	if err != nil {
 		return err
 	}
-	defer p.store.Close()
-	st, err := p.store.Load(ctx, p.name)
+	defer p.Store.Close()
+	st, err := p.Store.Load(ctx, p.Name)
 	if err != nil {
 		return err
 	}
 	opt := engine.VerifyOptions{Repair: repair, Progress: verifyProgress(cfg.Logger)}
-	if opt.Tables, err = resolveAll(st, tables); err != nil {
+	if opt.Tables, err = control.Resolve(st, tables); err != nil {
 		return err
 	}
 	ctx, release := untilSignal(ctx, cfg.Logger)

@@ -4,12 +4,14 @@ package control
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/rowtide/rowtide/internal/config"
+	"github.com/rowtide/rowtide/internal/state"
 	"github.com/rowtide/rowtide/internal/store"
+	"github.com/rowtide/rowtide/internal/suggest"
 )
 
 // Pipeline is one pipeline's saved state.
@@ -52,7 +54,35 @@ func (f *Fleet) Find(ctx context.Context, name string) (Pipeline, error) {
 	if err != nil {
 		return Pipeline{}, err
 	}
-	return Pipeline{}, fmt.Errorf("pipeline %w", store.ErrNotFound)
+	var known []string
+	for _, p := range found {
+		known = append(known, p.Name)
+	}
+	return Pipeline{}, missingf("there is no pipeline %q%s", config.Redact(name), suggest.Hint(name, known))
+}
+
+// Readable reports whether every state can be read. One that is yet to be made counts as empty.
+func (f *Fleet) Readable(ctx context.Context) bool {
+	_, err := f.Pipelines(ctx)
+	return err == nil
+}
+
+// Replicating reports whether every member is served by a process, has started, and has not failed.
+// A paused one counts, or a service that follows readiness would cut off the request to resume.
+func (f *Fleet) Replicating(ctx context.Context) bool {
+	for _, m := range f.members {
+		s, err := f.open(ctx, m.State)
+		if err != nil || !s.Running(m.Name) {
+			return false
+		}
+		all, err := s.Pipelines(ctx)
+		if err != nil || !slices.ContainsFunc(all, func(p state.Pipeline) bool {
+			return p.Name == m.Name && !p.Failed && (p.Paused || !p.Checkpoint.IsZero())
+		}) {
+			return false
+		}
+	}
+	return true
 }
 
 func (f *Fleet) list(ctx context.Context, m Member) (found []Pipeline, err error) {
@@ -71,17 +101,17 @@ func (f *Fleet) list(ctx context.Context, m Member) (found []Pipeline, err error
 	return found, err
 }
 
-func (f *Fleet) open(ctx context.Context, state string) (*store.Store, error) {
+func (f *Fleet) open(ctx context.Context, dir string) (*store.Store, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.stores[state] == nil {
-		s, err := store.Open(ctx, state)
+	if f.stores[dir] == nil {
+		s, err := store.Open(ctx, dir)
 		if err != nil {
 			return nil, err
 		}
-		f.stores[state] = s
+		f.stores[dir] = s
 	}
-	return f.stores[state], nil
+	return f.stores[dir], nil
 }
 
 // Close closes the states.

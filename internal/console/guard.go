@@ -1,0 +1,78 @@
+package console
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// guard decides who is answered.
+type guard struct {
+	token string
+	hosts []string
+}
+
+// admit turns away what a page from elsewhere can make a browser send, and confines our own pages.
+func (g guard) admit(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h := w.Header()
+		h.Set("Content-Security-Policy", "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'")
+		h.Set("X-Content-Type-Options", "nosniff")
+		h.Set("Referrer-Policy", "same-origin")
+		h.Set("Cache-Control", "no-store")
+		switch {
+		case !g.answersTo(r.Host):
+			refuse(w, http.StatusForbidden, "this host name is not allowed; start rowtide with --allow-host NAME")
+		case foreign(r):
+			refuse(w, http.StatusForbidden, "requests from other origins are refused; a proxy must pass the Host header on unchanged")
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// answersTo stops DNS rebinding, by which another site's name comes to mean this address. That takes a name which
+// the site controls, so addresses and localhost are safe.
+func (g guard) answersTo(host string) bool {
+	name := canonical((&url.URL{Host: host}).Hostname())
+	_, err := netip.ParseAddr(name)
+	return err == nil || name == "localhost" || strings.HasSuffix(name, ".localhost") || slices.Contains(g.hosts, name)
+}
+
+func canonical(host string) string { return strings.ToLower(strings.TrimSuffix(host, ".")) }
+
+var origins http.CrossOriginProtection
+
+// foreign reports whether another origin made the request, other than by a link that somebody followed.
+func foreign(r *http.Request) bool {
+	if r.Header.Get("Sec-Fetch-Mode") != "navigate" {
+		// The check lets every GET through, and reading takes work too.
+		r = &http.Request{Method: http.MethodPost, URL: r.URL, Host: r.Host, Header: r.Header}
+	}
+	return origins.Check(r) != nil
+}
+
+// withToken asks for the token, if there is one. Basic is offered so that browsers prompt for it.
+func (g guard) withToken(next http.Handler) http.Handler {
+	if g.token == "" {
+		return next
+	}
+	// Hashes are compared, so that the time taken does not tell the length either.
+	want := sha256.Sum256([]byte(g.token))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, given, _ := r.BasicAuth()
+		if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+			given = strings.TrimSpace(token)
+		}
+		if got := sha256.Sum256([]byte(given)); subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+			w.Header().Set("WWW-Authenticate", `Basic realm="rowtide"`)
+			refuse(w, http.StatusUnauthorized, "give the token as `Authorization: Bearer TOKEN`, or as the password with any user name")
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}

@@ -1,0 +1,184 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rowtide/rowtide/internal/config"
+	"github.com/rowtide/rowtide/internal/state"
+)
+
+// Answer says what came of a request.
+type Answer struct {
+	// Saved is false if there was nothing to do.
+	Saved bool
+	Lines []string
+}
+
+// Expected returns the state, with Paused as it will be once the waiting requests are carried out. They are read
+// first, so that one which is taken meanwhile is not missed.
+func (p Pipeline) Expected(ctx context.Context) (*state.State, error) {
+	requests, err := p.Store.Requests(ctx, p.Name)
+	if err != nil {
+		return nil, err
+	}
+	st, err := p.Store.Load(ctx, p.Name)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range requests {
+		switch r.Action {
+		case state.Pause:
+			st.Paused = true
+		case state.Resume, state.Continue:
+			st.Paused = false
+		}
+	}
+	return st, nil
+}
+
+// ask saves a request, and says who will carry it out. What continues the words "Asked to".
+func (p Pipeline) ask(ctx context.Context, r state.Request, what string, notes ...string) (Answer, error) {
+	if err := p.Store.Ask(ctx, p.Name, r); err != nil {
+		return Answer{}, fmt.Errorf("cannot save the request: %w", err)
+	}
+	who := "No process is running, so the next `rowtide run` or `rowtide sync` will carry it out."
+	if p.Store.Running(p.Name) {
+		who = "The running process will carry it out."
+	}
+	return Answer{true, append([]string{fmt.Sprintf("Asked to %s. %s", what, who)}, notes...)}, nil
+}
+
+// unchanged answers a request that would do nothing. Why continues the pipeline's name.
+func (p Pipeline) unchanged(why string, notes ...string) Answer {
+	return Answer{Lines: append([]string{fmt.Sprintf("Pipeline %q %s; nothing was changed.", p.Name, why)}, notes...)}
+}
+
+// Resync asks for a reload of some tables, or with none of all.
+func (p Pipeline) Resync(ctx context.Context, tables []string) (Answer, error) {
+	return p.askOfTables(ctx, state.Request{Action: state.Resync}, tables, "reload", "reload")
+}
+
+// Restart asks for a reload of a pipeline that has no state.
+func (p Pipeline) Restart(ctx context.Context) (Answer, error) {
+	return p.ask(ctx, state.Request{Action: state.Resync}, "reload "+p.scope(nil))
+}
+
+// Verify asks for a comparison of some tables, or with none of all. The results come with the pipeline's status.
+func (p Pipeline) Verify(ctx context.Context, tables []string, repair bool) (Answer, error) {
+	verb := "verify"
+	if repair {
+		verb = "verify and repair"
+	}
+	return p.askOfTables(ctx, state.Request{Action: state.Verify, Repair: repair}, tables, verb, "verification")
+}
+
+func (p Pipeline) askOfTables(ctx context.Context, r state.Request, tables []string, verb, noun string) (Answer, error) {
+	st, err := p.Expected(ctx)
+	if err != nil {
+		return Answer{}, err
+	}
+	if r.Action == state.Verify && !Verifiable(st.Sink) {
+		return Answer{}, Refusal("JSON lines cannot be read back, so this sink cannot be verified; a resync sends a table again")
+	}
+	if r.Objects, err = Resolve(st, tables); err != nil {
+		return Answer{}, err
+	}
+	var notes []string
+	if st.Paused {
+		notes = append(notes, "The pipeline is paused, so the "+noun+" waits for `rowtide resume --continue`.")
+	}
+	return p.ask(ctx, r, verb+" "+p.scope(r.Objects), notes...)
+}
+
+func (p Pipeline) scope(objects []string) string {
+	if len(objects) == 0 {
+		return fmt.Sprintf("every table of %q", p.Name)
+	}
+	return strings.Join(objects, ", ")
+}
+
+// Verifiable reports whether the sink that a saved label names can be read back.
+func Verifiable(sinkLabel string) bool {
+	return !strings.HasPrefix(sinkLabel, "file:") && sinkLabel != "stdout"
+}
+
+// Pause asks the pipeline to stop reading.
+func (p Pipeline) Pause(ctx context.Context) (Answer, error) {
+	st, err := p.Expected(ctx)
+	if err != nil {
+		return Answer{}, err
+	}
+	if st.Paused {
+		return p.unchanged("is already paused"), nil
+	}
+	cost := "The source keeps no log for the pipeline: once the binlog at the checkpoint expires, only a reload can resume it."
+	if config.HasSlots(st.Source) {
+		cost = "The slot is kept, so the source retains its log until you resume: watch its disk."
+	}
+	return p.ask(ctx, state.Request{Action: state.Pause}, fmt.Sprintf("pause %q", p.Name),
+		cost, "`rowtide resume --continue` picks the log up, and `rowtide resume` reloads every table.")
+}
+
+// Resume ends a pause, and reloads every table unless it is to go on from the log.
+func (p Pipeline) Resume(ctx context.Context, fromLog bool) (Answer, error) {
+	switch st, err := p.Expected(ctx); {
+	case err != nil:
+		return Answer{}, err
+	case !st.Paused:
+		return p.unchanged("is not paused"), nil
+	case !fromLog:
+		return p.ask(ctx, state.Request{Action: state.Resume}, fmt.Sprintf("resume %q and reload every table", p.Name))
+	case st.Guard != "":
+		return Answer{}, Refusal("cannot continue: the log was given up when it passed max_retained_log; `rowtide resume` reloads every table")
+	}
+	return p.ask(ctx, state.Request{Action: state.Continue}, fmt.Sprintf("resume %q from its checkpoint", p.Name))
+}
+
+// Cancel ends some jobs, or with none all that are open. A job that has just finished is no mistake of the caller's.
+func (p Pipeline) Cancel(ctx context.Context, ids []int64) (Answer, error) {
+	st, err := p.Store.Load(ctx, p.Name)
+	if err != nil {
+		return Answer{}, err
+	}
+	if i := slices.IndexFunc(ids, func(id int64) bool { return id < 1 || id > st.LastJob }); i >= 0 {
+		return Answer{}, Mistakef("pipeline %q has no job %d", p.Name, ids[i])
+	}
+	request := state.Request{Action: state.Cancel}
+	var names []string
+	for _, j := range st.Jobs {
+		if len(ids) == 0 || slices.Contains(ids, j.ID) {
+			request.Jobs = append(request.Jobs, j.ID)
+			names = append(names, fmt.Sprintf("job %d (%s)", j.ID, j.Type))
+		}
+	}
+	switch {
+	case len(names) > 0:
+		return p.ask(ctx, request, "cancel "+strings.Join(names, " and "))
+	case len(ids) > 0:
+		return p.unchanged("has no open job among those named"), nil
+	}
+	return p.unchanged("has no open job"), nil
+}
+
+// SyncNow starts a scheduled run ahead of its time, or in a continuous pipeline cuts the waits for a retry short.
+// It is never left waiting for a process or a resume, since by then "now" has passed.
+func (p Pipeline) SyncNow(ctx context.Context) (Answer, error) {
+	request := state.Request{Action: state.SyncNow}
+	switch st, err := p.Expected(ctx); {
+	case err != nil:
+		return Answer{}, err
+	case st.Paused:
+		return p.unchanged("is paused", "Resume it first."), nil
+	case !p.Store.Running(p.Name):
+		return p.unchanged("is not running", "A request cannot start a process: use `rowtide sync` or `rowtide run`."), nil
+	case st.Schedule == "sync":
+		return p.unchanged("is in the middle of a `rowtide sync`"), nil
+	case st.Schedule == "continuous":
+		return p.ask(ctx, request, fmt.Sprintf("retry at once what %q has put off", p.Name),
+			"The pipeline is continuous, so there is no run to start.")
+	}
+	return p.ask(ctx, request, fmt.Sprintf("start a run of %q as soon as no job is open", p.Name))
+}
