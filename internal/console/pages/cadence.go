@@ -1,0 +1,52 @@
+package pages
+
+import (
+	"context"
+	"time"
+
+	"github.com/robfig/cron/v3"
+
+	"github.com/rowtide/rowtide/internal/config"
+	"github.com/rowtide/rowtide/internal/control"
+	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/internal/store"
+)
+
+const (
+	// grace is the lag that any pipeline may have and be fresh.
+	grace = time.Minute
+	// Calls of `sync` are taken to be at least syncFloor apart, since a few made by hand set no pace,
+	// and to be daily until paceJobs of them have shown their pace.
+	syncFloor = time.Hour
+	paceJobs  = 4
+)
+
+// allowedLag is the lag above which a pipeline is behind: the wait for its next run, and half a period to do it in.
+func (s summary) allowedLag(ctx context.Context, p control.Pipeline, now time.Time) (time.Duration, error) {
+	if s.Continuous() {
+		return grace, nil
+	}
+	if every, err := config.ParseDuration(*s.Schedule); err == nil {
+		return every + every/2 + grace, nil
+	}
+	if line, err := cron.ParseStandard(*s.Schedule); err == nil {
+		through := now.Add(-s.lag()).UTC()
+		// Two clocks may put the last run's data just before the tick that started it.
+		due := line.Next(through.Add(grace / 2))
+		return due.Sub(through) + min(line.Next(due).Sub(due), due.Sub(through))/2 + grace, nil
+	}
+	every := syncFloor
+	if s.lag() > every {
+		jobs, err := p.Store.FindJobs(ctx, p.Name, store.JobQuery{Type: state.Incremental, Limit: paceJobs})
+		if err != nil {
+			return 0, err
+		}
+		if len(jobs) < paceJobs {
+			every = 24 * time.Hour
+		}
+		for i := 1; i < len(jobs); i++ {
+			every = max(every, jobs[i-1].StartedAt.Sub(jobs[i].StartedAt))
+		}
+	}
+	return every + every/2 + grace, nil
+}

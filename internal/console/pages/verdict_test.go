@@ -1,0 +1,117 @@
+package pages
+
+import (
+	"testing"
+	"time"
+
+	"github.com/rowtide/rowtide/internal/state"
+)
+
+func lagging(schedule string, lag time.Duration) func(*state.State) {
+	return func(st *state.State) { st.Schedule, st.CompleteThrough = schedule, now.Add(-lag) }
+}
+
+func syncedEvery(gap, lag time.Duration) func(*state.State) {
+	return func(st *state.State) {
+		lagging("sync", lag)(st)
+		for id := range int64(paceJobs) {
+			j := finished(id+1, state.Incremental, state.Completed)
+			j.StartedAt = now.Add(-lag - time.Duration(paceJobs-1-id)*gap)
+			st.Jobs = append(st.Jobs, j)
+		}
+	}
+}
+
+func TestVerdicts(t *testing.T) {
+	orders := func(change func(*state.Object)) func(*state.State) {
+		return func(st *state.State) { change(st.Objects[1]) }
+	}
+	for name, c := range map[string]struct {
+		change  func(*state.State)
+		stopped bool
+		want    level
+		says    []string
+	}{
+		"following":      {change: lagging("continuous", time.Second), want: fresh},
+		"an old error":   {change: func(st *state.State) { st.LastError = "the sink was down" }, want: fresh},
+		"a dropped one":  {change: orders(func(o *state.Object) { o.Gone = true }), want: fresh},
+		"no process":     {change: lagging("continuous", time.Second), stopped: true, want: attention, says: []string{"rowtide run"}},
+		"within 15m":     {change: lagging("15m", 14*time.Minute), stopped: true, want: fresh, says: []string{"14m ago"}},
+		"past 15m":       {change: lagging("15m", 40*time.Minute), stopped: true, want: behind, says: []string{"overdue", "rowtide run"}},
+		"within a day":   {change: lagging("1d", 23*time.Hour), want: fresh},
+		"cron's weekend": {change: lagging("0 9 * * 1-5", 59*time.Hour+40*time.Minute), want: fresh},
+		"cron missed":    {change: lagging("0 * * * *", 100*time.Minute), want: behind},
+		"a first sync":   {change: lagging("sync", 20*time.Hour), stopped: true, want: fresh},
+		"a daily sync":   {change: syncedEvery(24*time.Hour, 20*time.Hour), stopped: true, want: fresh},
+		"a sync missed":  {change: syncedEvery(time.Hour, 3*time.Hour), stopped: true, want: behind, says: []string{"rowtide sync"}},
+		"a slow sink": {
+			change: func(st *state.State) { st.CompleteThrough, st.WaitingOn = now.Add(-5*time.Minute), "the sink" },
+			want:   behind, says: []string{"5m old", "Waiting on the sink"},
+		},
+		"an outage": {
+			change: func(st *state.State) {
+				st.CompleteThrough, st.LastError = now.Add(-5*time.Minute), "connection refused"
+			},
+			want: attention, says: []string{"connection refused"},
+		},
+		"a failed sync": {
+			change:  func(st *state.State) { st.Schedule, st.Failed, st.LastError = "sync", true, "the slot is gone" },
+			stopped: true, want: attention, says: []string{"the slot is gone", "rowtide sync"},
+		},
+		"paused": {change: func(st *state.State) { st.Paused = true }, stopped: true, want: paused, says: []string{"2.0 KiB", "Resume"}},
+		"the log given up": {
+			change: func(st *state.State) { st.Guard = state.Released }, want: attention, says: []string{"Resync all"},
+		},
+		"starting": {change: func(st *state.State) { st.CompleteThrough, st.Objects = time.Time{}, nil }, want: loading},
+		"loading": {
+			change: orders(func(o *state.Object) {
+				o.Load = state.Load{
+					Stage: state.Reading, Outcome: state.Outcome{Status: state.Running}, Turn: state.Turn{At: now.Add(-time.Minute)},
+					Progress: state.Progress{Rows: 6000, Estimate: 24000, Ranges: 4},
+				}
+			}),
+			want: loading, says: []string{"1 of 2 tables", "public.orders 25%", "100/s", "about 3m left"},
+		},
+		"deferred": {
+			change: orders(func(o *state.Object) {
+				o.Log = state.Outcome{Status: state.Deferred, Reason: "the quota is used up", RetryAt: now.Add(time.Hour)}
+			}),
+			want: behind, says: []string{"public.orders the quota is used up; next try Mar 1, 2026 21:40:15 UTC"},
+		},
+		"detached": {
+			change: orders(func(o *state.Object) { o.Attached, o.Fault = false, "its key changed" }),
+			want:   attention, says: []string{"1 table has failed", "public.orders its key changed", "Resync"},
+		},
+		"differing": {
+			change: orders(func(o *state.Object) { o.Verified = state.Verification{At: now, Rows: 9, Missing: 2} }),
+			want:   attention, says: []string{"public.orders 2 missing", "repair"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			if claim, _ := f.start("shop", c.change); c.stopped {
+				must(t, claim.Close())
+			}
+			for _, card := range []markup{f.get("/").part("<article", "<dl"), f.get("/pipelines/shop").part(`id="verdict"`, "<dl")} {
+				equal(t, "verdict", card.values("data-verdict"), c.want.Key())
+				card.says(t, append(c.says, c.want.String())...)
+			}
+		})
+	}
+}
+
+func TestTroubleComesFirst(t *testing.T) {
+	f := newFixture(t)
+	f.start("a", func(*state.State) {})
+	f.start("b", func(st *state.State) {
+		st.Objects = tables(6)
+		st.Objects[1].Log.Status = state.Deferred
+		for _, o := range st.Objects[2:] {
+			o.Log.Status = state.Failed
+		}
+	})
+	equal(t, "pipelines", f.get("/").values("data-pipeline"), "b a")
+	page := f.get("/pipelines/b")
+	equal(t, "objects", page.values("data-object"), "public.t002 public.t003 public.t004 public.t005 public.t001 public.t000")
+	page.says(t, "4 tables have failed", "and 1 more")
+}
