@@ -30,6 +30,10 @@ func TestMain(m *testing.M) {
 //	exits STATUS ARG...          runs rowtide, and checks its exit status
 //	prepare NAME [held]          saves the sample pipeline in .rowtide; held keeps the claim, as a running process does
 //	postgres FILE                runs the file in the one database, and sets $SOURCE and $PASSWORD for a plain user
+//	database FILE                runs the file in a new database, and sets $SOURCE for its administrator
+//	serve ARG...                 starts rowtide with a console on a free port
+//	http STATUS METHOD PATH BODY calls that console with $TOKEN; the body is optional
+//	await STATUS METHOD PATH     is http, until the status comes
 func TestScripts(t *testing.T) {
 	binary := testbed.Binary(t)
 	db := testbed.Postgres(t)
@@ -43,6 +47,7 @@ func TestScripts(t *testing.T) {
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("ROWTIDE_LISTEN", off)
+			env.Values[testKey{}] = env.T()
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
@@ -62,6 +67,15 @@ func TestScripts(t *testing.T) {
 					release()
 				}
 				ts.Defer(release)
+			},
+			"serve": func(ts *testscript.TestScript, _ bool, args []string) { serveScript(ts, binary, args) },
+			"http":  func(ts *testscript.TestScript, _ bool, args []string) { httpScript(ts, 0, args) },
+			"await": func(ts *testscript.TestScript, _ bool, args []string) { httpScript(ts, servePatience, args) },
+			"database": func(ts *testscript.TestScript, _ bool, args []string) {
+				own := testbed.Postgres(ts.Value(testKey{}).(testing.TB))
+				_, err := own.TryQuery(ts.ReadFile(args[0]))
+				ts.Check(err)
+				ts.Setenv("SOURCE", own.URL)
 			},
 			"postgres": func(ts *testscript.TestScript, _ bool, args []string) {
 				_, err := db.TryQuery(ts.ReadFile(args[0]))
