@@ -3,6 +3,7 @@ package pages
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/rowtide/rowtide/internal/report"
@@ -64,6 +65,9 @@ func (s summary) judge(allowed time.Duration) verdict {
 		waiting = "Waiting on " + *s.WaitingOn
 	}
 	late := s.LagMS != nil && s.lag() > allowed
+	if late && s.Continuous() && !slices.ContainsFunc(unloaded, func(o report.Object) bool { return o.CompleteThrough == nil }) {
+		unloaded = nil // the log does not wait for the reload of a whole table, so that is no excuse
+	}
 	switch {
 	case s.State == "paused" && s.LogGivenUp:
 		return verdict{paused, "Nothing is being copied", "The log was given up when it passed max_retained_log.",

@@ -72,6 +72,13 @@ func TestVerdicts(t *testing.T) {
 			}),
 			want: loading, says: []string{"1 of 2 tables", "public.orders 25%", "100/s", "about 3m left"},
 		},
+		"late beside a resync": {
+			change: func(st *state.State) {
+				st.CompleteThrough = now.Add(-5 * time.Minute)
+				st.Objects[1].Load = state.Load{Stage: state.Reading, Outcome: state.Outcome{Status: state.Running}}
+			},
+			want: behind,
+		},
 		"deferred": {
 			change: orders(func(o *state.Object) {
 				o.Log = state.Outcome{Status: state.Deferred, Reason: "the quota is used up", RetryAt: now.Add(time.Hour)}
