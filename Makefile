@@ -11,9 +11,12 @@ PAIR      ?=
 
 GOLANGCI_LINT_VERSION := 2.12.2
 SHELLCHECK_VERSION    := 0.11.0
+BIOME_VERSION         := 2.4.10
+TYPESCRIPT_VERSION    := 5.9.3
 
-CACHE   := $(or $(ROWTIDE_TEST_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rowtide)
-LINTERS := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)-shellcheck-$(SHELLCHECK_VERSION)
+CACHE       := $(or $(ROWTIDE_TEST_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rowtide)
+LINTERS     := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)-shellcheck-$(SHELLCHECK_VERSION)
+WEB_LINTERS := $(CACHE)/biome-$(BIOME_VERSION)-typescript-$(TYPESCRIPT_VERSION)
 
 # Each package starts servers of its own, so few run at once. Results are not cached, because Go does not know that
 # they depend on those servers and on the binary that tests build.
@@ -22,7 +25,7 @@ GO_TEST := go test -p 2 -parallel 4 -count 1 -timeout 12m $(TESTFLAGS)
 # Everything is built as it is released. For the race detector: make test CGO_ENABLED=1 TESTFLAGS=-race
 export CGO_ENABLED := 0
 
-.PHONY: build test test-matrix soak lint demo bench
+.PHONY: build test test-matrix soak lint lint-web lint-deploy demo bench
 
 build:
 	go build -trimpath -o bin/rowtide ./cmd/rowtide
@@ -44,8 +47,20 @@ soak:
 
 lint: $(LINTERS)/.complete
 	go vet $(PKGS)
-	$(LINTERS)/bin/golangci-lint run $(PKGS)
+	$(LINTERS)/bin/golangci-lint run --build-tags promtool $(PKGS)
 	$(LINTERS)/bin/shellcheck .ci/run
+
+ifneq ($(filter ./... ./internal/... ./internal/console%,$(PKGS)),)
+lint: lint-web lint-deploy
+endif
+
+# The package's own tsc script works only in an activated environment.
+lint-web: $(WEB_LINTERS)/.complete
+	$(WEB_LINTERS)/bin/node $(WEB_LINTERS)/lib/node_modules/typescript/bin/tsc --project tsconfig.json
+	$(WEB_LINTERS)/bin/biome lint --error-on-warnings
+
+lint-deploy:
+	$(GO_TEST) -tags promtool -run Promtool ./internal/console/metrics
 
 # Not `go run`, which does not pass SIGTERM on to its program.
 demo: build
@@ -56,9 +71,10 @@ bench: build
 	go build -o bin/bench ./bench
 	@exec bin/bench -rowtide bin/rowtide $(ARGS)
 
-$(LINTERS)/.complete:
+$(LINTERS)/.complete: PACKAGES := golangci-lint=$(GOLANGCI_LINT_VERSION) shellcheck=$(SHELLCHECK_VERSION)
+$(WEB_LINTERS)/.complete: PACKAGES := biome=$(BIOME_VERSION) typescript=$(TYPESCRIPT_VERSION)
+$(LINTERS)/.complete $(WEB_LINTERS)/.complete:
 	@command -v micromamba >/dev/null || { echo "install micromamba, which fetches the linters" >&2; exit 1; }
-	rm -rf $(LINTERS)
-	micromamba create --yes --quiet --prefix $(LINTERS) --override-channels --channel conda-forge \
-		golangci-lint=$(GOLANGCI_LINT_VERSION) shellcheck=$(SHELLCHECK_VERSION)
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge $(PACKAGES)
 	touch $@
