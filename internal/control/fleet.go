@@ -104,6 +104,10 @@ func (f *Fleet) list(ctx context.Context, m Member) (found []Pipeline, err error
 func (f *Fleet) open(ctx context.Context, dir string) (*store.Store, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if s := f.stores[dir]; s != nil && s.Replaced() {
+		s.Close()
+		delete(f.stores, dir)
+	}
 	if f.stores[dir] == nil {
 		s, err := store.Open(ctx, dir)
 		if err != nil {

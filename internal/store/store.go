@@ -50,6 +50,8 @@ CREATE TABLE samples (
 type Store struct {
 	db  *sql.DB
 	dir string
+	// file is as it was opened.
+	file fs.FileInfo
 }
 
 // Create opens the state in dir, making it if need be.
@@ -79,11 +81,20 @@ func open(ctx context.Context, dir string) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{db: db, dir: dir}
-	if err := s.migrate(ctx); err != nil {
+	if err = s.migrate(ctx); err == nil {
+		s.file, err = os.Stat(filepath.Join(dir, fileName))
+	}
+	if err != nil {
 		db.Close()
 		return nil, fmt.Errorf("cannot open the state in %s: %w", dir, err)
 	}
 	return s, nil
+}
+
+// Replaced reports whether the state was removed since it was opened, so that s reads what nobody writes.
+func (s *Store) Replaced() bool {
+	now, err := os.Stat(filepath.Join(s.dir, fileName))
+	return err != nil || !os.SameFile(now, s.file)
 }
 
 // Close closes the state.
