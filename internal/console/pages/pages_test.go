@@ -111,7 +111,7 @@ func TestConfirmationsSayTheCost(t *testing.T) {
 	f := newFixture(t)
 	claim, st := f.start("shop", func(st *state.State) { st.Objects[1].Verified = state.Verification{At: now, Rows: 1200} })
 	page := f.get("/pipelines/shop")
-	page.part(`id="resync"`, "</template>").says(t, "2 tables about 2.0 MiB Go back")
+	page.part(`id="resync"`, "</template>").says(t, "2 tables about 2.0 MiB Sizes")
 	page.part(`data-object="public.orders"`, "</template>").says(t, "1 table about 1.0 MiB about 1,200 rows")
 
 	must(t, f.store.Ask(t.Context(), "shop", state.Request{Action: state.Pause}))
