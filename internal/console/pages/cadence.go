@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	// grace is the lag that any pipeline may have and be fresh.
-	grace = time.Minute
+	// grace is the lag that a pipeline may have and be fresh. A continuous one that waits on something gets stalled.
+	grace   = time.Minute
+	stalled = 10 * time.Second
 	// Calls of `sync` are taken to be at least syncFloor apart, since a few made by hand set no pace,
 	// and to be daily until paceJobs of them have shown their pace.
 	syncFloor = time.Hour
@@ -23,7 +24,9 @@ const (
 
 // allowedLag is the lag above which a pipeline is behind: the wait for its next run, and half a period to do it in.
 func (s summary) allowedLag(ctx context.Context, p control.Pipeline, now time.Time) (time.Duration, error) {
-	if s.Continuous() {
+	if s.Continuous() && s.WaitingOn != nil {
+		return stalled, nil
+	} else if s.Continuous() {
 		return grace, nil
 	}
 	if every, err := config.ParseDuration(*s.Schedule); err == nil {

@@ -29,6 +29,7 @@ var functions = template.FuncMap{
 	"brief":        func(ms int64) string { return brief(time.Duration(ms) * time.Millisecond) },
 	"took":         func(from, to time.Time) string { return report.Span(to.Sub(from)) },
 	"words":        words,
+	"trimPrefix":   strings.TrimPrefix,
 	"percent":      percent,
 	"nextTry":      nextTry,
 	"differs":      differs,

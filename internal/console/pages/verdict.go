@@ -121,7 +121,7 @@ func afterFailure(o report.Object) string {
 	if o.Detached && o.RetryAt == nil {
 		return "Mend the cause, then Resync: only a reload brings a detached table up to date."
 	}
-	return "Mend the cause. The table is then tried again by itself."
+	return "Mend the cause. The table is tried again by itself, and Resync reloads it."
 }
 
 func subject(tables []report.Object, one, many string) string {

@@ -45,8 +45,8 @@ func TestVerdicts(t *testing.T) {
 		"a daily sync":   {change: syncedEvery(24*time.Hour, 20*time.Hour), stopped: true, want: fresh},
 		"a sync missed":  {change: syncedEvery(time.Hour, 3*time.Hour), stopped: true, want: behind, says: []string{"rowtide sync"}},
 		"a slow sink": {
-			change: func(st *state.State) { st.CompleteThrough, st.WaitingOn = now.Add(-5*time.Minute), "the sink" },
-			want:   behind, says: []string{"5m old", "Waiting on the sink"},
+			change: func(st *state.State) { st.CompleteThrough, st.WaitingOn = now.Add(-20*time.Second), "the sink" },
+			want:   behind, says: []string{"20s old", "Waiting on the sink"},
 		},
 		"an outage": {
 			change: func(st *state.State) {
@@ -86,7 +86,7 @@ func TestVerdicts(t *testing.T) {
 			want: behind, says: []string{"public.orders the quota is used up; next try Mar 1, 2026 21:40:15 UTC"},
 		},
 		"detached": {
-			change: orders(func(o *state.Object) { o.Attached, o.Fault = false, "its key changed" }),
+			change: orders(func(o *state.Object) { o.Attached, o.Fault = false, "public.orders: its key changed" }),
 			want:   attention, says: []string{"1 table has failed", "public.orders its key changed", "Resync"},
 		},
 		"differing": {
