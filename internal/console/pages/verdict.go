@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rowtide/rowtide/internal/report"
@@ -86,7 +87,9 @@ func (s summary) judge(allowed time.Duration) verdict {
 	case len(differing) > 0:
 		return verdict{attention, subject(differing, "differs", "differ") + " from the source", "", "Use Verify, and choose to repair.", differing}
 	case lastError != "" && (late || s.LagMS == nil) && !underWay(unloaded):
-		return verdict{attention, "An error is holding the data back", lastError, "Mend the cause. The work is tried again from its checkpoint.", nil}
+		// The error may be an old one, so what is awaited now comes first.
+		why := strings.TrimSpace(waiting + "\nLast error: " + lastError)
+		return verdict{attention, "The data is held back", why, "Mend the cause. The work is tried again from its checkpoint.", nil}
 	case late && !s.Running:
 		return verdict{behind, "A run is overdue: the data is " + age + " old", waiting, s.howToStart(), held}
 	case len(held) > 0:

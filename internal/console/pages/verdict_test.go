@@ -54,6 +54,12 @@ func TestVerdicts(t *testing.T) {
 			},
 			want: attention, says: []string{"connection refused"},
 		},
+		"a stall after an old error": {
+			change: func(st *state.State) {
+				st.CompleteThrough, st.WaitingOn, st.LastError = now.Add(-time.Minute), "the sink", "a bad value"
+			},
+			want: attention, says: []string{"Waiting on the sink Last error: a bad value"},
+		},
 		"a failed sync": {
 			change:  func(st *state.State) { st.Schedule, st.Failed, st.LastError = "sync", true, "the slot is gone" },
 			stopped: true, want: attention, says: []string{"the slot is gone", "rowtide sync"},
