@@ -197,7 +197,7 @@ func (c *comparison) readRange(ctx context.Context, t *compared, r source.Range)
 	for done := false; !done; {
 		err := insist(ctx, func() error {
 			b.Reset()
-			*b.Room = change.Room{Rows: c.throttle.helping, Bytes: math.MaxInt64, Memory: chunkMemory / 2}
+			*b.Room = change.Room{Rows: c.throttle.helping, Bytes: math.MaxInt64, Memory: readMemory / 2}
 			rest, finished, err := c.Source.Read(ctx, r, b)
 			if err = errors.Join(err, b.Err); err != nil {
 				return err

@@ -27,6 +27,14 @@ type segment struct {
 	rules.Flush
 }
 
+// tables counts those that have rows in the segment.
+func (s *segment) tables() (n int) {
+	for _, b := range s.batches {
+		n += min(len(b.Rows), 1)
+	}
+	return n
+}
+
 // pass is one connection's reading of the log, from the checkpoint.
 type pass struct {
 	*pipeline
@@ -138,7 +146,7 @@ func (p *pass) readSegments(ctx context.Context) error {
 		r.meter.restart()
 		rows := p.throttle.helping - s.room.Rows
 		s.Flush = rules.Flush{Checkpoint: p.log.Checkpoint(), LastEvent: r.lastEvent, Pace: pace}
-		r.handedOver, r.handedAt = p.log.Reached(), time.Now()
+		r.handedOver, r.handedAt, r.beat = p.log.Reached(), time.Now(), max(p.FlushInterval, time.Duration(s.tables())*p.spacing)
 		p.full <- s
 
 		switch {
@@ -172,12 +180,13 @@ type reader struct {
 	lastEvent  lsn.Offset
 	handedOver uint64
 	handedAt   time.Time
+	beat       time.Duration // from then until the next segment is due
 }
 
 // fill reads until the segment is due. If reading must then end early, it says why.
 func (r *reader) fill(s *segment) (end, err error) {
 	// Flushes keep to a beat, so a row waits for at most one interval.
-	due := r.handedAt.Add(r.FlushInterval)
+	due := r.handedAt.Add(r.beat)
 	for now := time.Now(); ; {
 		deadline := now.Add(glance)
 		if due.After(now) && due.Before(deadline) {

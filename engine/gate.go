@@ -59,6 +59,22 @@ func (p *pipeline) write(ctx context.Context, d destination, b *change.Batch, wi
 	return counts, nil
 }
 
+// gather is write for a sink.Gatherer, and batches whose rows all have one version.
+func (p *pipeline) gather(ctx context.Context, d destination, b *change.Batch, more func() *change.Batch) (counts state.Counts, err error) {
+	d.gate.RLock()
+	defer d.gate.RUnlock()
+	if len(b.Rows) == 0 || b.Rows[0].Version.Compare(d.gate.line) < 0 {
+		return counts, nil
+	}
+	defer p.awaitingSink(d, slowWrite+gatherTime)()
+	counts.Adjusted, err = p.Sink.(sink.Gatherer).Gather(ctx, d.Table, b, func() *change.Batch {
+		counts.Loaded += int64(len(b.Rows))
+		b = more()
+		return b
+	}, p.sourceNow())
+	return counts, err
+}
+
 func latency(rows []change.Row, durable time.Time) (l state.Latency, spread state.Histogram) {
 	now := durable.UnixMicro()
 	for i := 0; i < len(rows); {
@@ -78,6 +94,15 @@ func latency(rows []change.Row, durable time.Time) (l state.Latency, spread stat
 func (p *pipeline) sweep(ctx context.Context, d destination, line lsn.Version) (lsn.Version, error) {
 	if !d.Sweep {
 		return lsn.Version{}, nil
+	}
+	if line == (lsn.Version{}) && p.kind == sink.Versioned {
+		// With no line to raise, the log's writes need not queue up behind a chunk's.
+		d.gate.RLock()
+		line = d.gate.line
+		if d.gate.RUnlock(); line == (lsn.Version{}) {
+			return line, nil
+		}
+		return line, p.Sink.Sweep(ctx, d.Table, line)
 	}
 	d.gate.Lock()
 	raised := line != (lsn.Version{}) && line.Compare(d.gate.line) >= 0

@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -16,13 +15,8 @@ import (
 	"github.com/rowtide/rowtide/source"
 )
 
-const (
-	chunkMemory = 16 << 20
-	// In an ordered sink, the table's log rows wait while a chunk is written.
-	orderedChunkMemory = 4 << 20
-	// More ranges than readers, so that an uneven split leaves none of them idle for long.
-	rangesPerLoad = 2 * rules.Parallel
-)
+// More ranges than readers, so that an uneven split leaves none of them idle for long.
+const rangesPerLoad = 2 * rules.Parallel
 
 // loader is one turn at a load. Its first error stops new reads, but what was read is still written.
 type loader struct {
@@ -34,6 +28,8 @@ type loader struct {
 	windows windows
 	// only is as in state.Load.
 	only []uint64
+	// gathers is true if a chunk may take several reads. A failed write then repeats them, which a quota would count.
+	gathers bool
 
 	faults            sync.Mutex
 	readErr, writeErr error
@@ -62,6 +58,8 @@ func (p *pipeline) load(ctx context.Context, t rules.Task) {
 	}
 	l.batches.New = func() any { return change.NewBatch(o.Table, new(change.Room)) }
 	l.only = o.Load.Only
+	_, l.gathers = p.Sink.(sink.Gatherer)
+	l.gathers = l.gathers && readers > 1 && l.only == nil
 	l.windows = windows{pipeline: p, ticket: t, gate: l.to.gate}
 
 	ranges := o.Load.Ranges
@@ -150,78 +148,6 @@ func (l *loader) split(ctx context.Context, o state.Object) (ranges []source.Ran
 		err = l.apply(func(c *rules.Core) { c.Split(l.ticket, ranges, estimate) })
 	}
 	return ranges, err
-}
-
-// chunk loads the first rows of a range, and reports whether to go on with the rest.
-func (l *loader) chunk(ctx context.Context, r source.Range) (rest source.Range, more bool) {
-	if err := l.chunks.Acquire(ctx, 1); err != nil {
-		return rest, l.fault(&l.readErr, err, 0)
-	}
-	defer l.chunks.Release(1)
-	b := l.batches.Get().(*change.Batch)
-	defer l.batches.Put(b)
-	if l.faulted() {
-		return rest, false
-	}
-	w, err := l.windows.enter(ctx)
-	if err != nil {
-		return rest, l.fault(&l.readErr, err, 0)
-	}
-	defer l.windows.leave(w)
-	rest, done, err := l.read(ctx, r, b)
-	if err != nil {
-		return rest, l.fault(&l.readErr, err, 0)
-	}
-
-	rows := int64(len(b.Rows))
-	for i := range b.Rows {
-		b.Rows[i].Version = l.version
-	}
-	var counts state.Counts
-	err = l.retry(ctx, l.ticket, func() error {
-		wanted, err := l.narrow(ctx, b)
-		if err == nil {
-			counts, err = l.write(ctx, l.to, wanted, w)
-		}
-		return err
-	})
-	if errors.Is(err, errBurst) {
-		return r, true
-	}
-	if err != nil {
-		return rest, l.fault(&l.writeErr, err, rows)
-	}
-	counts.Ingested, counts.Bytes = rows, b.Bytes
-	if err := l.apply(func(c *rules.Core) { c.Chunk(l.ticket, rest, done, counts) }); err != nil {
-		return rest, l.fault(&l.readErr, err, 0)
-	}
-	if wait := l.throttle.payLoad(rows); wait > 0 {
-		_ = l.sleep(ctx, wait) // the next read gives way to the same stop
-	}
-	return rest, !done
-}
-
-// read fills b, within the quota. What is read counts against it even if it never loads.
-func (l *loader) read(ctx context.Context, r source.Range, b *change.Batch) (rest source.Range, done bool, err error) {
-	if l.stopping.Err() != nil {
-		return rest, false, errStopping
-	}
-	err = l.retry(ctx, l.ticket, func() (err error) {
-		b.Reset()
-		if l.consult(func(c *rules.Core) { *b.Room, err = c.Allowance(l.ticket.Object) }); err != nil {
-			return err
-		}
-		b.Room.Rows, b.Room.Memory = min(b.Room.Rows, l.throttle.helping), chunkMemory
-		if l.kind != sink.Versioned {
-			b.Room.Memory = orderedChunkMemory
-		}
-		rest, done, err = l.Source.Read(ctx, r, b)
-		if len(b.Rows) > 0 {
-			l.consult(func(c *rules.Core) { c.ChargeLoad(l.ticket.Object, int64(len(b.Rows)), b.Bytes) })
-		}
-		return cmp.Or(err, b.Err)
-	})
-	return rest, done, err
 }
 
 // fault keeps the first error of its kind, and returns false: there is no going on.

@@ -22,6 +22,7 @@ const defaultHistory = 10_000
 type pipeline struct {
 	Config
 	kind     sink.Kind
+	spacing  time.Duration
 	db       *store.Store
 	chunks   *semaphore.Weighted
 	throttle throttle
@@ -42,7 +43,10 @@ type pipeline struct {
 
 func execute(ctx context.Context, cfg Config, once bool) error {
 	traits := cfg.Sink.Traits()
-	cfg.FlushInterval = cmp.Or(cfg.FlushInterval, traits.FlushInterval)
+	var spacing time.Duration
+	if cfg.FlushInterval == 0 {
+		cfg.FlushInterval, spacing = traits.FlushInterval, traits.Spacing
+	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	// The state is closed in good order also after ctx ends.
 	lasting := context.WithoutCancel(ctx)
@@ -79,7 +83,7 @@ func execute(ctx context.Context, cfg Config, once bool) error {
 		st.Schedule, set.Next = cfg.Schedule.String(), cfg.Schedule.Next
 	}
 	p := &pipeline{
-		Config: cfg, kind: traits.Kind, db: db, claim: claim, stopping: ctx,
+		Config: cfg, kind: traits.Kind, spacing: spacing, db: db, claim: claim, stopping: ctx,
 		chunks: semaphore.NewWeighted(rules.Parallel), throttle: newThrottle(cfg.RowsPerSecond),
 		poke: make(chan struct{}, 1), gates: map[string]*gate{},
 		journal: journal{logger: cfg.Logger, lastJob: st.LastJob, lastError: st.LastError, notes: map[*state.JobObject]int{}},

@@ -47,6 +47,13 @@ type Sink interface {
 	Close() error
 }
 
+// Gatherer is a Versioned sink that stores batches more cheaply together than one by one.
+type Gatherer interface {
+	// Gather is Write for first, and then for each batch that next gives until that is nil. It is done with a batch when
+	// it calls next, but none need be durable before it returns.
+	Gather(ctx context.Context, t Table, first *change.Batch, next func() *change.Batch, now time.Time) (adjusted int64, err error)
+}
+
 // Reshaper is a Sink whose destinations have columns. In any other, a reload brings old rows into a new shape.
 type Reshaper interface {
 	// Alter gives the destination the columns of t, with no write under way. After a crash it is called again, so
@@ -96,6 +103,8 @@ type Traits struct {
 	Kind Kind
 	// FlushInterval is how long log rows gather before they are written, unless the user says otherwise.
 	FlushInterval time.Duration
+	// Spacing stretches that default where many tables are busy: it is the least for each one that a flush writes.
+	Spacing time.Duration
 }
 
 // Kind is how a destination decides which row of a key counts.

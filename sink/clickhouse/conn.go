@@ -75,6 +75,7 @@ func (e endpoint) connect(ctx context.Context, _ int, shared *ch.Options, dial c
 		if err != nil {
 			return nil, err
 		}
+		conn = impatient{conn.(*net.TCPConn)}
 		socket.Store(&conn)
 		if e.secure && !e.http {
 			return tls.Client(conn, config), nil
@@ -91,6 +92,14 @@ func (e endpoint) connect(ctx context.Context, _ int, shared *ch.Options, dial c
 		return result, e.connectError(err)
 	}
 	return result, nil
+}
+
+// impatient is a socket none of whose writes waits for ever.
+type impatient struct{ *net.TCPConn }
+
+func (c impatient) Write(p []byte) (int, error) {
+	defer time.AfterFunc(queryTimeout+time.Duration(len(p)/slowestLink)*time.Second, func() { c.Close() }).Stop()
+	return c.TCPConn.Write(p)
 }
 
 // tlsConfig reads the CA file for each connection, so that replacing the file needs no restart.

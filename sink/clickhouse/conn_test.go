@@ -10,10 +10,13 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
+	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/internal/testbed"
 )
 
@@ -155,4 +158,25 @@ func TestAcknowledgedRowsSurviveACrash(t *testing.T) {
 		b.write(tbl, put(3, 2+i, "after"))
 	}
 	beds[0].expect("SELECT id, name FROM items FINAL ORDER BY id", "0|before", "1|before", "2|after", "3|after")
+}
+
+func TestAGatheringThatIsStuckEndsWithItsContext(t *testing.T) {
+	db := testbed.ClickHouse(t)
+	link := testbed.NewLink(t, hostOf(db.URL))
+	b := newBed(t, db, editURL(db.URL, func(u *url.URL) { u.Host = link.Addr }))
+	tbl := b.create(items())
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	rows := batch(tbl, put(1, 1, strings.Repeat("x", 4<<20)))
+	// Once the sockets' buffers are full, there is no next call to put the end off.
+	end := time.AfterFunc(time.Hour, cancel)
+	_, err := b.sink.Gather(ctx, tbl, rows, func() *change.Batch {
+		link.Stall()
+		end.Reset(300 * time.Millisecond)
+		return rows
+	}, loadTime)
+	if link.Cut(); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, want the context's error", err)
+	}
+	b.expect("SELECT count() FROM items", "0")
 }

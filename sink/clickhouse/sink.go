@@ -28,6 +28,7 @@ type Sink struct {
 
 var (
 	_ sink.Sink     = (*Sink)(nil)
+	_ sink.Gatherer = (*Sink)(nil)
 	_ sink.Reshaper = (*Sink)(nil)
 )
 
@@ -48,7 +49,7 @@ func New(url string) (*Sink, error) {
 
 // Traits keep inserts few, since each makes a part that the server must merge.
 func (*Sink) Traits() sink.Traits {
-	return sink.Traits{Kind: sink.Versioned, FlushInterval: 200 * time.Millisecond}
+	return sink.Traits{Kind: sink.Versioned, FlushInterval: 200 * time.Millisecond, Spacing: 25 * time.Millisecond}
 }
 
 // Close ends every connection. One that a call is still using ends with that call.

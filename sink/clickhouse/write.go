@@ -8,6 +8,7 @@ import (
 
 	ch "github.com/ClickHouse/clickhouse-go/v2"
 	chcolumn "github.com/ClickHouse/clickhouse-go/v2/lib/column"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/sink"
@@ -22,10 +23,16 @@ func (s *Sink) Write(ctx context.Context, t sink.Table, b *change.Batch, now tim
 	if len(b.Rows) == 0 {
 		return 0, nil
 	}
+	return s.Gather(ctx, t, b, func() *change.Batch { return nil }, now)
+}
+
+// Gather sends the batches as blocks of one statement. The server joins them into large parts, which spares it a round
+// of merges. Over HTTP the driver would hold them all, so there each has a statement of its own.
+func (s *Sink) Gather(ctx context.Context, t sink.Table, b *change.Batch, next func() *change.Batch, now time.Time) (adjusted int64, err error) {
 	err = s.onRows(ctx, t, "insert into ", func(_, to *layout) error {
 		srv, err := s.probe(ctx)
-		if err == nil {
-			adjusted, err = s.insert(ctx, to, srv, b, now)
+		for n := int64(0); err == nil && b != nil; adjusted += n {
+			n, b, err = s.insert(ctx, to, srv, b, next, now)
 		}
 		return err
 	})
@@ -67,14 +74,15 @@ func (s *Sink) explain(ctx context.Context, l *layout, doing string, err error) 
 	return failure
 }
 
-func (s *Sink) insert(ctx context.Context, l *layout, srv *server, b *change.Batch, now time.Time) (adjusted int64, err error) {
+// insert is one statement. It returns the batch that is left for the next, if any.
+func (s *Sink) insert(ctx context.Context, l *layout, srv *server, b *change.Batch, next func() *change.Batch, now time.Time) (adjusted int64, left *change.Batch, err error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout+time.Duration(b.Bytes/slowestLink)*time.Second)
 	defer cancel()
 	select {
 	case s.inserts <- struct{}{}:
 		defer func() { <-s.inserts }()
 	case <-ctx.Done():
-		return 0, ctx.Err()
+		return 0, nil, ctx.Err()
 	}
 	names := make([]string, len(l.columns))
 	header := make([]ch.ColumnNameAndType, len(l.columns))
@@ -85,17 +93,50 @@ func (s *Sink) insert(ctx context.Context, l *layout, srv *server, b *change.Bat
 	// With no space before the list the driver does not try to match the names, which it cannot unescape.
 	batch, err := s.conn.PrepareBatch(ctx, fmt.Sprintf("INSERT INTO %s(%s)", l.table(), sqltext.Names(names)))
 	if err != nil {
-		return 0, err
+		return 0, nil, err
 	}
 	columns := batch.Columns()
-	if err = l.checkHeader(columns); err == nil {
-		adjusted, err = l.fill(columns, b, srv.limits, now)
-	}
-	if err != nil {
+	if err := l.checkHeader(columns); err != nil {
 		_ = batch.Abort()
-		return 0, err
+		return 0, nil, err
 	}
-	return adjusted, batch.Send()
+	for {
+		n, err := l.fill(columns, b, srv.limits, now)
+		if err != nil {
+			_ = batch.Abort()
+			return 0, nil, err
+		}
+		adjusted += n
+		if b = next(); b == nil || s.endpoint.http {
+			return adjusted, b, batch.Send()
+		}
+		if err := flush(ctx, batch); err != nil {
+			return 0, nil, err
+		}
+	}
+}
+
+// flush sends a block, or else aborts the batch. The driver heeds no context meanwhile, so a block that is stuck is
+// left to its socket's time limit.
+func flush(ctx context.Context, batch driver.Batch) error {
+	sent := make(chan error)
+	go func() {
+		err := batch.Flush()
+		if err != nil {
+			_ = batch.Abort()
+		}
+		select {
+		case sent <- err:
+		case <-ctx.Done():
+			_ = batch.Abort()
+		}
+	}()
+	select {
+	case err := <-sent:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // checkHeader matters because the driver reads our bytes as whatever type the server announced.

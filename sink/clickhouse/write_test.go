@@ -113,3 +113,21 @@ func TestALargeInsertIsRefusedClearly(t *testing.T) {
 		expectError(b, err, tableChanged, "is gone")
 	})
 }
+
+func TestGatherMakesOnePartOfItsBatches(t *testing.T) {
+	bothProtocols(t, func(b *bed) {
+		tbl := b.create(with(table("items", nullable(col("name", change.Text)), array(col("tags", change.Text))),
+			func(t *sink.Table) { t.Types = map[string]string{"name": "LowCardinality(Nullable(String))"} }))
+		b.db.Exec(b.T, "SYSTEM STOP MERGES items")
+		rest := []*change.Batch{batch(tbl, put(1, "2", change.Null, change.Null), put(1, "3", "c", []any{"y", "z"})), batch(tbl, put(1, "4", "d", change.Null)), nil}
+		adjusted, err := b.sink.Gather(b.Context(), tbl, batch(tbl, put(1, "1", "a", []any{"x"})), func() (next *change.Batch) {
+			next, rest = rest[0], rest[1:]
+			return next
+		}, loadTime)
+		if must(b, err); adjusted != 2 {
+			b.Errorf("adjusted %d values, want the 2 NULL arrays", adjusted)
+		}
+		b.expect("SELECT concat(id, ifNull(name, '-'), toString(tags)) FROM items ORDER BY id", "1a['x']", "2-[]", "3c['y','z']", "4d[]")
+		b.expect("SELECT uniqExact(_part) FROM items", map[bool]string{false: "1", true: "3"}[b.sink.endpoint.http])
+	})
+}

@@ -304,7 +304,7 @@ func (c *Core) attachAgain(w work, err error) {
 // failLoad leaves a load to the next job, which goes on from the saved ranges.
 func (c *Core) failLoad(w work, err error) {
 	w.mark(state.Outcome{Status: state.Failed, Reason: err.Error(), RetryAt: c.retryAt(err, &w.Load.Setbacks, longestLoadBackoff)})
-	w.Load.By, c.LastError = "", w.Name+": "+err.Error()
+	w.Load.By, c.LastError = "", blame(w.Object, err.Error())
 	c.dismiss(w.entry)
 }
 

@@ -181,7 +181,7 @@ func (c *Core) advance(f Flush) {
 func (c *Core) strike(o *state.Object, e *state.JobObject, part Flushed) {
 	o.Log, o.StruckAt = state.Outcome{Status: state.Failed, Reason: part.Err.Error()}, part.ErrAt
 	e.Outcome, e.Struck = o.Log, true
-	c.log.held, c.LastError = true, o.Name+": "+o.Log.Reason
+	c.log.held, c.LastError = true, blame(o, o.Log.Reason)
 	if soon := c.now.Add(strikePatience << o.Strikes); soon.Before(c.log.closeAt) {
 		c.log.closeAt = soon
 	}

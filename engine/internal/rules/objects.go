@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/internal/state"
@@ -102,7 +103,7 @@ func (c *Core) hold(o *state.Object, err error) {
 	c.settle(o)
 	o.Fault = err.Error() + "; " + resyncAdvice(o)
 	c.withdraw(o, state.Outcome{Status: state.Failed, Reason: o.Fault})
-	o.Load, c.LastError = state.Load{}, o.Name+": "+o.Fault
+	o.Load, c.LastError = state.Load{}, blame(o, o.Fault)
 	c.showFault(o)
 }
 
@@ -111,6 +112,11 @@ func (c *Core) showFault(o *state.Object) {
 	if j := c.follower(); j != nil {
 		entry(c.record(j), o.Name).Outcome = o.Standing()
 	}
+}
+
+// blame names an object before its reason, which may do so already.
+func blame(o *state.Object, reason string) string {
+	return o.Name + ": " + strings.TrimPrefix(reason, o.Name+": ")
 }
 
 func resyncAdvice(o *state.Object) string { return fmt.Sprintf("run `rowtide resync %s`", o.Name) }
@@ -182,7 +188,7 @@ func (c *Core) outdate(o *state.Object, why string) {
 	o.Whole = false
 	faultless := o.Fault == ""
 	if c.mend(o, why); !o.Load.Pending() {
-		c.LastError = o.Name + ": " + why
+		c.LastError = blame(o, why)
 		c.showFault(o)
 	} else if faultless {
 		o.Fault = ""
