@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/rowtide/rowtide/internal/discard"
 	"github.com/rowtide/rowtide/sink"
 	"github.com/rowtide/rowtide/sink/clickhouse"
 	"github.com/rowtide/rowtide/sink/jsonl"
@@ -19,9 +20,10 @@ const (
 	toKafka      = "kafka"
 	toFiles      = "file"
 	toStdout     = "stdout"
+	toNowhere    = discard.Name
 )
 
-const sinkForms = "clickhouse://USER:PASSWORD@HOST:9000/DATABASE (or http://, or https://), kafka://HOST:9092/PREFIX, file:FOLDER or stdout"
+const sinkForms = "clickhouse://USER:PASSWORD@HOST:9000/DATABASE (or http://, or https://), kafka://HOST:9092/PREFIX, file:FOLDER, stdout or discard"
 
 // sinkKind returns the kind of sink that a URL or a label names, or "".
 func sinkKind(url string) string {
@@ -34,6 +36,8 @@ func sinkKind(url string) string {
 		return toFiles
 	case jsonl.Label(url) == toStdout:
 		return toStdout
+	case url == toNowhere:
+		return toNowhere
 	}
 	return ""
 }
@@ -96,6 +100,8 @@ func (c *Config) openSink(from sourceKind) (s sink.Sink, shown string, err error
 	case toFiles, toStdout:
 		s, err = jsonl.New(jsonl.Config{URL: url, Prefix: prefix, Connector: from.connector, Database: database})
 		return s, jsonl.Label(url), err
+	case toNowhere:
+		return discard.Sink{}, url, nil
 	}
 	if s := scheme(url); s != "" {
 		return nil, "", fmt.Errorf("%s:// is not supported as a sink: write it as %s", s, sinkForms)

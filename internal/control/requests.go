@@ -81,7 +81,7 @@ func (p Pipeline) askOfTables(ctx context.Context, r state.Request, tables []str
 		return Answer{}, err
 	}
 	if r.Action == state.Verify && !Verifiable(st.Sink) {
-		return Answer{}, Refusal("JSON lines cannot be read back, so this sink cannot be verified; a resync sends a table again")
+		return Answer{}, Refusal("this sink cannot be read back, and so cannot be verified; a resync sends a table again")
 	}
 	if r.Objects, err = Resolve(st, tables); err != nil {
 		return Answer{}, err
@@ -102,7 +102,7 @@ func (p Pipeline) scope(objects []string) string {
 
 // Verifiable reports whether the sink that a saved label names can be read back.
 func Verifiable(sinkLabel string) bool {
-	return !strings.HasPrefix(sinkLabel, "file:") && sinkLabel != "stdout"
+	return !strings.HasPrefix(sinkLabel, "file:") && sinkLabel != "stdout" && sinkLabel != "discard"
 }
 
 // Pause asks the pipeline to stop reading.
