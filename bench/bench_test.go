@@ -3,11 +3,10 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/google/go-cmp/cmp"
 
 	"github.com/rowtide/rowtide/internal/testbed"
 )
@@ -22,51 +21,117 @@ func newHarness(t *testing.T) *harness {
 			"postgres": postgresServer{testbed.OwnPostgres(t, "timezone=Asia/Tokyo").Server},
 			"mysql":    mysqlServer{testbed.OwnMySQL(t, "default_time_zone=+09:00").Server},
 		},
-		sinks:    map[string]sink{"clickhouse": clickhouseServer{testbed.OwnClickHouse(t).Server}},
+		sinks: map[string]sink{
+			"clickhouse": clickhouseServer{testbed.OwnClickHouse(t).Server},
+			"kafka":      kafkaServer{testbed.Kafka(t).Server},
+			"discard":    nowhere{},
+		},
+		binary:   testbed.Binary(t),
 		progress: t.Output(),
 	}
 }
 
-func TestEveryScenarioEndsWithTheRightRows(t *testing.T) {
-	h := newHarness(t)
-	h.binary, h.sinks["kafka"] = testbed.Binary(t), kafkaServer{testbed.Kafka(t).Server}
-	for _, s := range scenarios {
-		t.Run(s.title(), func(t *testing.T) {
-			if s.sinkName == "kafka" {
-				s = s.withoutPeers() // Debezium is slow to install and to start
-			}
-			s.rows = 250
-			if _, err := h.measure(t.Context(), s, 1); err != nil {
-				t.Error(err)
-			}
-		})
+// tiny finds a scenario by its title, and shrinks it.
+func tiny(t *testing.T, title string) scenario {
+	i := slices.IndexFunc(scenarios, func(s scenario) bool { return s.title() == title })
+	if i < 0 {
+		t.Fatal("no scenario ", title)
+	}
+	s := scenarios[i].sized(450, 1000, 500*time.Millisecond)
+	s.workload.copies = min(s.workload.copies, 4)
+	return s
+}
+
+func checkScenario(t *testing.T, h *harness, s scenario) {
+	r, err := h.measure(t.Context(), s, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if perRow := r.Bytes / int64(r.Rows) * 9 / int64(len(s.workload.columns)); perRow < 160 || perRow > 200 {
+		t.Errorf("%d bytes for each nine columns", perRow)
+	}
+	for _, got := range r.summaries() {
+		if (got.P99.Median != 0) != (s.steady() && s.sinkName != "discard") {
+			t.Errorf("%s has p99 %v", got.By, got.P99)
+		}
 	}
 }
 
-func TestWrongDestinationFailsTheRun(t *testing.T) {
+// The tests that need servers share them, since starting one takes longer than any of these.
+func TestOnServers(t *testing.T) {
 	h := newHarness(t)
+	t.Run("scenarios", func(t *testing.T) {
+		// Every scenario on some pair, and every pair and peer in some scenario.
+		for _, title := range []string{
+			"postgres to kafka mixed", "mysql to kafka latency",
+			"postgres to clickhouse tables", "postgres to clickhouse latency", "postgres to clickhouse load",
+			"mysql to clickhouse busy", "mysql to clickhouse wide", "mysql to clickhouse huge",
+			"postgres to discard backlog", "mysql to discard mixed",
+		} {
+			t.Run(title, func(t *testing.T) {
+				s := tiny(t, title)
+				if s.sinkName == "kafka" {
+					s = s.withoutPeers() // Debezium is slow to install and to start
+				}
+				checkScenario(t, h, s)
+			})
+		}
+	})
+	t.Run("a miscount fails the run", func(t *testing.T) {
+		s := tiny(t, "postgres to discard load")
+		s.contenders = []contender{{name: "careless", run: func(ctx context.Context, e *entry) (usage, error) {
+			if err := execute(ctx, e.source.url, "DELETE FROM orders WHERE id = 2"); err != nil {
+				return usage{}, err
+			}
+			return rowtideSync(ctx, e)
+		}}}
+		expectFailure(t, h, s, "careless: the destination differs")
+	})
+	t.Run("a delayed insert fails the run", func(t *testing.T) {
+		s := tiny(t, "postgres to clickhouse busy")
+		crowded := rowtideFollow
+		crowded.follow = func(ctx context.Context, e *entry) (int, error) {
+			pid, err := rowtideRun(ctx, e)
+			e.clickhouse().Exec(t, "ALTER TABLE orders_000 MODIFY SETTING parts_to_delay_insert = 1")
+			return pid, err
+		}
+		s.contenders = []contender{crowded}
+		expectFailure(t, h, s, "delayed or rejected")
+	})
+	t.Run("a wrong destination fails the run", func(t *testing.T) { testDamage(t, h) })
+	t.Run("nothing is left behind", func(t *testing.T) { testNothingLeft(t, h) })
+}
+
+func expectFailure(t *testing.T, h *harness, s scenario, want string) {
+	t.Helper()
+	if _, err := h.measure(t.Context(), s, 1); err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("%s gave %v, want %q", s.title(), err, want)
+	}
+}
+
+func testDamage(t *testing.T, h *harness) {
 	for _, damage := range []string{
 		"DELETE WHERE id = 2",
 		"UPDATE amount = amount + toDecimal64('0.01', 2) WHERE id = 2",
 		"UPDATE created_at = addMicroseconds(created_at, 1) WHERE id = 2",
 	} {
-		for _, s := range []scenario{
-			{sourceName: "postgres", sinkName: "clickhouse", workload: postgresOrders, rows: 3, contenders: []contender{postgresqlFunction, recvlogical}},
-			{sourceName: "mysql", sinkName: "clickhouse", workload: mysqlOrders, rows: 3, contenders: []contender{mysqlFunction, binlogSyncer}},
-		} {
-			careless := s.contenders[0]
+		for _, title := range []string{"postgres to clickhouse load", "mysql to clickhouse load"} {
+			s := tiny(t, title)
+			function := s.contenders[1]
+			careless := function
 			careless.name = "careless"
 			careless.run = func(ctx context.Context, e *entry) (usage, error) {
-				used, err := s.contenders[0].run(ctx, e)
+				used, err := function.run(ctx, e)
 				e.clickhouse().Exec(t, "ALTER TABLE orders "+damage+" SETTINGS mutations_sync = 1")
 				return used, err
 			}
-			s.contenders = append(s.contenders, careless)
-			if _, err := h.measure(t.Context(), s, 1); err == nil || !strings.Contains(err.Error(), "careless: the destination differs") {
-				t.Errorf("%s gave %v", damage, err)
-			}
+			s.contenders = []contender{function, careless}
+			expectFailure(t, h, s, "careless: the destination differs")
 		}
 	}
+}
+
+func testNothingLeft(t *testing.T, h *harness) {
 	left, pgErr := testbed.QueryPostgres(t.Context(), h.servers["postgres"].(postgresServer).URL, "SELECT datname FROM pg_database WHERE datname LIKE 'bench%'")
 	inMySQL, myErr := testbed.QueryMySQL(t.Context(), h.servers["mysql"].(mysqlServer).URL, "SHOW DATABASES LIKE 'bench%'")
 	left = append(left, inMySQL...)
@@ -97,21 +162,41 @@ func TestEveryValueOfAnEventCounts(t *testing.T) {
 	}
 }
 
-func TestReportGivesMediansAndRanges(t *testing.T) {
-	run := func(ours, theirs time.Duration, rss int64) []sample {
-		return []sample{{ours * time.Second, usage{cpu: ours * time.Millisecond, peakRSS: rss << 20}}, {elapsed: theirs * time.Second}}
+func TestEventsFoldByKey(t *testing.T) {
+	w := workload{columns: []column{{"id", bigint, ""}, {"note", text, ""}}}
+	sumOf := func(sum eventSum, records ...string) checksum {
+		for _, record := range records {
+			key, event, _ := strings.Cut(record, " ")
+			if err := sum.add(w, []byte(`{"id":`+key+"}"), []byte(event)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		return sum.checksum()
 	}
-	r := result{scenarios[0], [][]sample{run(4, 4, 60), run(1, 5, 50), run(2, 8, 90)}}
-	r.rows = 4000
-	var out strings.Builder
-	if err := report(&out, []result{r}); err != nil {
-		t.Fatal(err)
+	const old, updated, other = `1 {"after":{"id":1,"note":"a"}}`, `1 {"after":{"id":1,"note":"b"}}`, `2 {"after":{"id":2,"note":"a"}}`
+	want := sumOf(eventSum{}, updated)
+	if got := sumOf(eventSum{latest: make([]uint64, 3)}, old, other, updated, `2 {"after":null}`, "2"); got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
-	const want = `source    sink        scenario  rows   by            rows/s               rowtide's ratio   CPU µs/row        peak RSS MiB
-postgres  clickhouse  load      4,000  rowtide       2,000 (1,000–4,000)  -                 0.50 (0.25–1.00)  60 (50–90)
-postgres  clickhouse  load      4,000  postgresql()  800 (500–1,000)      4.00 (1.00–5.00)  -                 -
-`
-	if diff := cmp.Diff(want, out.String()); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
+	if sumOf(eventSum{latest: make([]uint64, 3)}, updated, old) == want {
+		t.Error("an update out of order goes unnoticed")
+	}
+}
+
+func TestALateWriterIsNoticed(t *testing.T) {
+	for _, c := range []struct {
+		at     int
+		late   time.Duration
+		missed bool
+	}{{99, 0, false}, {50, 500 * time.Millisecond, false}, {50, 2 * time.Second, true}, {99, 500 * time.Millisecond, true}} {
+		const interval = 100 * time.Millisecond
+		commits := make([]time.Time, 100)
+		for i := range commits {
+			commits[i] = time.Unix(0, 0).Add(time.Duration(i) * interval)
+		}
+		commits[c.at] = commits[c.at].Add(c.late)
+		if got := missedRate(commits, interval); got != c.missed {
+			t.Errorf("%+v: got %t", c, got)
+		}
 	}
 }

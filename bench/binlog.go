@@ -76,9 +76,13 @@ func discardBinlog(url, database, start, rows string) error {
 func rowsIn(event *replication.BinlogEvent, database string) (n int) {
 	switch e := event.Event.(type) {
 	case *replication.RowsEvent:
-		if string(e.Table.Schema) == database {
-			return len(e.Rows)
+		if string(e.Table.Schema) != database {
+			return 0
 		}
+		if e.Type() == replication.EnumRowsEventTypeUpdate {
+			return len(e.Rows) / 2 // the old and the new
+		}
+		return len(e.Rows)
 	case *replication.TransactionPayloadEvent:
 		for _, inner := range e.Events {
 			n += rowsIn(inner, database)

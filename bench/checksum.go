@@ -16,16 +16,41 @@ func (w workload) sourceTexts() string {
 	return w.list(func(c column) string { return fmt.Sprintf(c.kind.sourceText, c.name) })
 }
 
-func (db clickhouseDatabase) checksum(ctx context.Context, w workload) (checksum, error) {
-	values := w.list(func(c column) string { return fmt.Sprintf("toString("+c.kind.clickhouseText+")", c.name) })
-	return toChecksum(db.QueryContext(ctx, fmt.Sprintf(
-		"SELECT count(), sum(toUInt128(reinterpretAsUInt64(reverse(substring(SHA256(concat_ws('|', %s)), 1, 7))))) FROM %s FINAL",
-		values, w.table)))
+// sumSource notes what each table holds, and the size of the rows.
+func (t *trial) sumSource(ctx context.Context) error {
+	s, err := t.server.connect(ctx, t.source, false)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	t.want = map[string]checksum{}
+	var rows, bytes float64
+	for _, table := range t.workload.tables() {
+		result, err := s.run(ctx, t.server.checksum(t.workload, table))
+		if err != nil {
+			return err
+		}
+		var n, size float64
+		if _, err := fmt.Sscan(result[0][0]+" "+result[0][2], &n, &size); err != nil {
+			return err
+		}
+		t.want[table], rows, bytes = checksum{result[0][0], result[0][1]}, rows+n, bytes+size
+	}
+	// An update or a delete counts as a row of the mean size.
+	t.bytes = int64(bytes / rows * float64(t.rows))
+	return nil
 }
 
-func toChecksum(result [][]string, err error) (checksum, error) {
-	if err != nil {
-		return checksum{}, err
+// compare holds each table's checksum in a destination against the source's.
+func (t *trial) compare(sum func(table string) (checksum, error)) error {
+	for _, table := range t.workload.tables() {
+		got, err := sum(table)
+		if err != nil {
+			return err
+		}
+		if want := t.want[table]; got != want {
+			return fmt.Errorf("the destination differs: its %s has %s, and the source's has %s", table, got, want)
+		}
 	}
-	return checksum{result[0][0], result[0][1]}, nil
+	return nil
 }

@@ -1,11 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/rowtide/rowtide/internal/testbed"
@@ -44,6 +42,15 @@ var debeziumFollow = contender{
 		}
 		return e.watchDebezium(ctx)
 	},
+	follow: func(ctx context.Context, e *entry) (int, error) {
+		if err := e.startDebezium(ctx, "no_data"); err != nil {
+			return 0, err
+		}
+		return e.connect.Pid(), e.connect.AwaitStreaming(ctx, 1)
+	},
+	await: func(ctx context.Context, e *entry, rows int) error {
+		return e.awaitRecords(ctx, e.workload.table, rows, func(int) error { return nil })
+	},
 }
 
 func (e *entry) kafka() kafkaTopics { return e.destination.(kafkaTopics) }
@@ -59,6 +66,9 @@ func (e *entry) startDebezium(ctx context.Context, snapshotMode string) error {
 		return err
 	}
 	worker := []string{"producer.compression.type=lz4", "producer.batch.size=524288", "producer.linger.ms=20"}
+	if e.steady() {
+		worker[2] = "producer.linger.ms=0" // lingering would only add to its latency
+	}
 	e.connect, err = testbed.StartConnect(ctx, k.Addr, worker, connector)
 	return err
 }
@@ -67,13 +77,14 @@ func (e *entry) startDebezium(ctx context.Context, snapshotMode string) error {
 func (e *entry) watchDebezium(ctx context.Context) (usage, error) {
 	var (
 		from, to usage
-		left     = e.rows
+		all      = e.records()
+		left     = all
 		start    = time.Now()
 	)
-	err := e.awaitRecords(ctx, e.workload.table, e.rows, func(records int) (err error) {
+	err := e.awaitRecords(ctx, e.workload.table, all, func(records int) (err error) {
 		to, err = usageSoFar(e.connect.Pid())
-		if to.wall = time.Since(start); records <= e.rows/5 {
-			from, left = to, e.rows-records
+		if to.wall = time.Since(start); records <= all/5 {
+			from, left = to, all-records
 		}
 		return err
 	})
@@ -81,50 +92,24 @@ func (e *entry) watchDebezium(ctx context.Context) (usage, error) {
 		return usage{}, err
 	}
 	scale := func(d time.Duration) time.Duration {
-		return time.Duration(float64(d) * float64(e.rows) / float64(left))
+		return time.Duration(float64(d) * float64(all) / float64(left))
 	}
 	return usage{cpu: scale(to.cpu - from.cpu), peakRSS: to.peakRSS, wall: scale(to.wall - from.wall)}, e.connect.Stop()
 }
 
 // awaitRecords reports how many records a table's topic has, until there are enough.
 func (e *entry) awaitRecords(ctx context.Context, table string, enough int, observe func(records int) error) error {
-	const patience = 2 * time.Minute
-	for seen, since := 0, time.Now(); ; time.Sleep(100 * time.Millisecond) {
+	var readErr error
+	err := awaitCount(ctx, 100*time.Millisecond, enough, func() (records int, err error) {
+		var partitions []partition
 		// A new topic's partitions fail for a moment, until they have leaders.
-		partitions, readErr := e.kafka().partitions(ctx, table)
-		records := 0
+		if partitions, readErr = e.kafka().partitions(ctx, table); readErr != nil {
+			return 0, e.connect.Err()
+		}
 		for _, p := range partitions {
 			records += int(p.end)
 		}
-		if records > seen {
-			seen, since = records, time.Now()
-		}
-		if err := errors.Join(ctx.Err(), e.connect.Err()); err != nil {
-			return err
-		}
-		if readErr == nil {
-			if err := observe(records); err != nil || records >= enough {
-				return err
-			}
-		}
-		if time.Since(since) > patience {
-			return errors.Join(fmt.Errorf("stuck at %d of %d records for %s", seen, enough, patience), readErr)
-		}
-	}
-}
-
-// usageSoFar asks Linux about a running process.
-func usageSoFar(pid int) (used usage, err error) {
-	stat, statErr := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	status, statusErr := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err := errors.Join(statErr, statusErr); err != nil {
-		return usage{}, err
-	}
-	var user, system, kib int64
-	_, afterName, _ := strings.Cut(string(stat), ") ")
-	_, peak, _ := strings.Cut(string(status), "VmHWM:")
-	fields := strings.Fields(afterName)
-	_, err = fmt.Sscan(fields[11]+" "+fields[12]+" "+peak, &user, &system, &kib)
-	const tick = 10 * time.Millisecond
-	return usage{cpu: time.Duration(user+system) * tick, peakRSS: kib << 10}, err
+		return records, cmp.Or(e.connect.Err(), observe(records))
+	})
+	return errors.Join(err, readErr)
 }

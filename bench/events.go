@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
@@ -15,29 +16,59 @@ type eventSum struct {
 	rows      int
 	sum, term big.Int
 	text      []byte
+	// latest, if not nil, folds the events by key: it has the hash of each id's row, or 0 for none. It is no map, since
+	// Linux reports the harness's peak RSS as that of any later child that uses less.
+	latest []uint64
 }
 
 func (s *eventSum) checksum() checksum { return checksum{strconv.Itoa(s.rows), s.sum.String()} }
 
-// add reads the event's row by itself, because encoding/json would take longer than the work that is measured.
 func (s *eventSum) add(w workload, key, event []byte) error {
+	if s.latest == nil {
+		_, err := s.addRow(w, key, event)
+		return err
+	}
+	id := idOf(key)
+	if id < 1 || id >= len(s.latest) {
+		return fmt.Errorf("the destination differs: it has the key %q", key)
+	}
+	if old := s.latest[id]; old != 0 {
+		s.sum.Sub(&s.sum, s.term.SetUint64(old))
+		s.rows--
+	}
+	var err error
+	if s.latest[id] = 0; len(event) > 0 && !bytes.Contains(event, []byte(`"after":null`)) {
+		s.latest[id], err = s.addRow(w, key, event)
+	}
+	return err
+}
+
+// addRow reads the event's row by itself, because encoding/json would take longer than the work that is measured.
+func (s *eventSum) addRow(w workload, key, event []byte) (hash uint64, err error) {
 	_, rest, _ := strings.Cut(string(event), `"after":{`)
 	s.text = s.text[:0]
 	for _, c := range w.columns {
 		var value string
 		var ok bool
 		if value, rest, ok = cutField(rest, c.name); !ok {
-			return fmt.Errorf("the destination differs: no %s in the event %q", c.name, event)
+			return 0, fmt.Errorf("the destination differs: no %s in the event %q", c.name, event)
 		}
 		if c.name == "id" && string(key) != `{"id":`+value+"}" {
-			return fmt.Errorf("the destination differs: row %s has the key %q", value, key)
+			return 0, fmt.Errorf("the destination differs: row %s has the key %q", value, key)
 		}
 		s.text = append(append(s.text, c.kind.eventText(value)...), '|')
 	}
-	hash := sha256.Sum256(s.text[:len(s.text)-1])
-	s.sum.Add(&s.sum, s.term.SetUint64(binary.BigEndian.Uint64(hash[:])>>8))
+	sha := sha256.Sum256(s.text[:len(s.text)-1])
+	hash = binary.BigEndian.Uint64(sha[:]) >> 8
+	s.sum.Add(&s.sum, s.term.SetUint64(hash))
 	s.rows++
-	return nil
+	return hash, nil
+}
+
+// idOf returns 0 for a malformed key.
+func idOf(key []byte) int {
+	id, _ := strconv.Atoi(strings.TrimSuffix(strings.TrimPrefix(string(key), `{"id":`), "}"))
+	return id
 }
 
 // cutField takes a scalar of that name off the front of a JSON object's members.

@@ -27,15 +27,23 @@ func createDestination(ctx context.Context, e *entry) error {
 
 // insertFrom runs a table function that takes the arguments of postgresql() and mysql().
 func (e *entry) insertFrom(ctx context.Context, function, addr, user, password string) (usage, error) {
-	addr, password = cmp.Or(e.addrs[e.sourceName], addr), quote(password)
-	names := e.workload.list(func(c column) string { return c.name })
 	_, err := e.clickhouse().QueryContext(ctx, fmt.Sprintf(
 		"INSERT INTO %[1]s (%[2]s) SETTINGS session_timezone = 'UTC' SELECT %[2]s FROM %s(%s, %s, %s, %s, %s)",
-		e.workload.table, names, function, quote(addr), quote(e.source.name), quote(e.workload.table), quote(user), password))
-	if err != nil {
-		return usage{}, errors.New(strings.ReplaceAll(err.Error(), password, "'***'"))
+		e.workload.table, e.workload.names(), function, e.quotedAddr(addr), quote(e.source.name), quote(e.workload.table), quote(user), quote(password)))
+	return usage{}, withoutPassword(err, password)
+}
+
+// quotedAddr is where ClickHouse finds the source that we find at addr.
+func (e *entry) quotedAddr(addr string) string { return quote(cmp.Or(e.addrs[e.sourceName], addr)) }
+
+// withoutPassword cleans an error that may repeat its statement.
+func withoutPassword(err error, password string) error {
+	if err == nil || password == "" {
+		return err
 	}
-	return usage{}, nil
+	// The statement may be cut off within the password.
+	message, _, _ := strings.Cut(err.Error(), "\nin: ")
+	return errors.New(strings.NewReplacer(quote(password), "'***'", password, "***").Replace(message))
 }
 
 // quote makes a ClickHouse string literal.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"syscall"
 	"time"
 
@@ -20,38 +21,40 @@ type harness struct {
 	addrs    map[string]string
 	binary   string
 	progress io.Writer
-}
-
-// A sample is one contender's part in one run.
-type sample struct {
-	elapsed time.Duration
-	usage
-}
-
-// A result holds a scenario's samples, by run and then by contender.
-type result struct {
-	scenario
-	runs [][]sample
+	results  []result
 }
 
 func (h *harness) measure(ctx context.Context, s scenario, runs int) (result, error) {
-	r := result{scenario: s}
+	r := newResult(s)
 	for run := range runs {
 		fmt.Fprintf(h.progress, "%s, run %d of %d: writing %d rows\n", s.title(), run+1, runs, s.rows)
-		samples, err := h.runOnce(ctx, s, run)
-		if err != nil {
-			return r, fmt.Errorf("%s: %w", s.title(), err)
+		samples := make([]sample, len(s.contenders))
+		// Who goes first changes from run to run.
+		order := make([]int, len(samples))
+		for turn := range order {
+			order[turn] = (run + turn) % len(order)
 		}
-		r.runs = append(r.runs, samples)
+		sharing := len(order)
+		if s.steady() {
+			sharing = 1 // each needs the writer to itself
+		}
+		for turns := range slices.Chunk(order, sharing) {
+			bytes, err := h.runTrial(ctx, s, turns, samples)
+			if err != nil {
+				return r, fmt.Errorf("%s: %w", s.title(), err)
+			}
+			r.Bytes = bytes
+		}
+		r.Runs = append(r.Runs, samples)
 	}
 	return r, nil
 }
 
-// runOnce gives each contender a turn on a new source. Who goes first changes from run to run.
-func (h *harness) runOnce(ctx context.Context, s scenario, run int) (samples []sample, err error) {
+// runTrial gives those contenders their turns on a new source, and fills in their samples.
+func (h *harness) runTrial(ctx context.Context, s scenario, turns []int, samples []sample) (bytes int64, err error) {
 	source, err := h.servers[s.sourceName].createDatabase(ctx, testbed.UniqueName("bench"))
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
 	var entries []*entry
 	defer func() {
@@ -62,59 +65,43 @@ func (h *harness) runOnce(ctx context.Context, s scenario, run int) (samples []s
 		}
 		err = errors.Join(err, source.drop(ctx))
 	}()
-	shared := &trial{harness: h, scenario: s, server: h.servers[s.sourceName], source: source}
-	for range s.contenders {
+	t := &trial{harness: h, scenario: s, server: h.servers[s.sourceName], source: source}
+	if err := t.server.createTables(ctx, source, s.workload); err != nil {
+		return 0, err
+	}
+	for _, i := range turns {
 		ws, err := testbed.NewWorkspace("bench", syscall.SIGKILL)
 		if err != nil {
-			return nil, err
+			return 0, err
 		}
-		entries = append(entries, &entry{trial: shared, destination: h.sinks[s.sinkName].destination(testbed.UniqueName("bench")), workspace: ws})
-	}
-	if err := shared.setUp(ctx, entries); err != nil {
-		return nil, err
-	}
-	samples = make([]sample, len(entries))
-	for turn := range entries {
-		i := (run + turn) % len(entries)
-		if samples[i], err = entries[i].takeTurn(ctx, s.contenders[i]); err != nil {
-			return nil, fmt.Errorf("%s: %w", s.contenders[i].name, err)
+		e := &entry{trial: t, destination: h.sinks[s.sinkName].destination(testbed.UniqueName("bench")), workspace: ws}
+		entries = append(entries, e)
+		if c := s.contenders[i]; c.prepare != nil && !s.steady() {
+			if err := c.prepare(ctx, e); err != nil {
+				return 0, fmt.Errorf("preparing %s: %w", c.name, err)
+			}
 		}
 	}
-	return samples, nil
+	if !s.steady() {
+		if err := t.fill(ctx); err != nil {
+			return 0, err
+		}
+	}
+	for turn, i := range turns {
+		if samples[i], err = entries[turn].takeTurn(ctx, s.contenders[i]); err != nil {
+			return 0, fmt.Errorf("%s: %w", s.contenders[i].name, err)
+		}
+	}
+	return t.bytes, nil
 }
 
-// setUp shows each contender the empty table, and then fills it.
-func (t *trial) setUp(ctx context.Context, entries []*entry) (err error) {
-	if err := t.server.createTable(ctx, t.source, t.workload); err != nil {
-		return err
+func (e *entry) takeTurn(ctx context.Context, c contender) (s sample, err error) {
+	measure := e.catchUp
+	if e.steady() {
+		measure = e.keepUp
 	}
-	for i, c := range t.contenders {
-		if c.prepare == nil {
-			continue
-		}
-		if err := c.prepare(ctx, entries[i]); err != nil {
-			return fmt.Errorf("preparing %s: %w", c.name, err)
-		}
-	}
-	if t.start, err = t.server.position(ctx); err != nil {
-		return err
-	}
-	if err := t.server.insert(ctx, t.source, t.workload, t.rows, cmp.Or(t.perTransaction, t.rows)); err != nil {
-		return err
-	}
-	if t.want, err = t.server.checksum(ctx, t.source, t.workload); err != nil {
-		return err
-	}
-	t.end, err = t.server.position(ctx)
-	return err
-}
-
-func (e *entry) takeTurn(ctx context.Context, c contender) (sample, error) {
-	start := time.Now()
-	used, err := c.run(ctx, e)
-	s := sample{cmp.Or(used.wall, time.Since(start)), used}
-	if err == nil && !c.discards {
-		err = e.verify(ctx)
+	if s, err = measure(ctx, c); err == nil && !c.discards {
+		err = e.destination.verify(ctx, e)
 	}
 	if err == nil && c.finish != nil {
 		err = c.finish(ctx, e)
@@ -122,15 +109,14 @@ func (e *entry) takeTurn(ctx context.Context, c contender) (sample, error) {
 	if err != nil {
 		return s, err
 	}
-	fmt.Fprintf(e.progress, "  %s took %s\n", c.name, s.elapsed.Round(time.Millisecond))
+	fmt.Fprintf(e.progress, "  %s took %.3fs\n", c.name, s.Seconds)
 	// Now, or its merges would slow the next contender.
 	return s, e.destination.Drop(ctx)
 }
 
-func (e *entry) verify(ctx context.Context) error {
-	got, err := e.destination.checksum(ctx, e.workload)
-	if err == nil && got != e.want {
-		err = fmt.Errorf("the destination differs: it has %s, and the source has %s", got, e.want)
-	}
-	return err
+// catchUp times a contender on rows that are already written.
+func (e *entry) catchUp(ctx context.Context, c contender) (sample, error) {
+	start := time.Now()
+	used, err := c.run(ctx, e)
+	return sample{Seconds: cmp.Or(used.wall, time.Since(start)).Seconds(), CPUSeconds: used.cpu.Seconds(), PeakRSS: used.peakRSS}, err
 }

@@ -1,12 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"math"
+	"os"
 	"strings"
 	"time"
 
 	"github.com/segmentio/kafka-go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/rowtide/rowtide/internal/testbed"
 )
@@ -19,7 +24,12 @@ func openKafka(ctx context.Context) (sink, error) {
 }
 
 // A broker does not tell its release.
-func (kafkaServer) version(context.Context) (string, error) { return "Kafka", nil }
+func (kafkaServer) version(context.Context) (string, error) {
+	if os.Getenv("ROWTIDE_TEST_KAFKA") != "" {
+		return "Kafka", nil
+	}
+	return "Kafka " + testbed.KafkaRelease, nil
+}
 
 func (s kafkaServer) destination(name string) destination { return kafkaTopics{s.Prefix(name)} }
 
@@ -60,34 +70,75 @@ func (k kafkaTopics) partitions(ctx context.Context, table string) (partitions [
 	return partitions, nil
 }
 
-// checksum counts every record, and so fails a duplicate. To fold by key would take memory, and Linux reports
-// the harness's peak RSS as that of any later child that uses less.
-func (k kafkaTopics) checksum(ctx context.Context, w workload) (checksum, error) {
-	partitions, err := k.partitions(ctx, w.table)
-	if err != nil {
-		return checksum{}, err
-	}
-	var sum eventSum
-	for _, p := range partitions {
-		if err := k.read(ctx, p, func(m kafka.Message) error { return sum.add(w, m.Key, m.Value) }); err != nil {
-			return checksum{}, fmt.Errorf("%s, partition %d: %w", p.topic, p.id, err)
+// verify also counts the records, and so fails a duplicate that folding by key would hide.
+func (k kafkaTopics) verify(ctx context.Context, e *entry) error {
+	records := 0
+	err := e.compare(func(table string) (checksum, error) {
+		partitions, err := k.partitions(ctx, table)
+		if err != nil {
+			return checksum{}, err
 		}
+		var sum eventSum
+		if e.mixed {
+			sum.latest = make([]uint64, e.rows+1)
+		}
+		for _, p := range partitions {
+			records += int(p.end)
+			if err := k.read(ctx, p, func(m kafka.Message) error { return sum.add(e.workload, m.Key, m.Value) }); err != nil {
+				return checksum{}, fmt.Errorf("%s, partition %d: %w", p.topic, p.id, err)
+			}
+		}
+		return sum.checksum(), nil
+	})
+	if err == nil && records != e.records() {
+		err = fmt.Errorf("the destination differs: it has %d records in place of %d", records, e.records())
 	}
-	return sum.checksum(), nil
+	return err
 }
 
+func (k kafkaTopics) watch(ctx context.Context, e *entry, first, _ int, see func(id int)) error {
+	partitions, err := k.partitions(ctx, e.workload.tableOf(first))
+	if err != nil {
+		return err
+	}
+	readers, ctx := errgroup.WithContext(ctx)
+	for _, p := range partitions {
+		p.end = math.MaxInt64
+		readers.Go(func() error {
+			return k.read(ctx, p, func(m kafka.Message) error {
+				if id := idOf(m.Key); id%markEvery == 0 {
+					see(id)
+				}
+				return nil
+			})
+		})
+	}
+	return readers.Wait()
+}
+
+// read visits a partition's records up to its end. The broker answers a fetch as soon as it has any.
 func (k kafkaTopics) read(ctx context.Context, p partition, visit func(kafka.Message) error) error {
-	reader := kafka.NewReader(kafka.ReaderConfig{Brokers: []string{k.Addr}, Topic: p.topic, Partition: p.id, MaxWait: 200 * time.Millisecond})
-	defer reader.Close()
+	conn, err := kafka.DialLeader(ctx, "tcp", k.Addr, p.topic, p.id)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	for next := int64(0); next < p.end; {
-		m, err := reader.ReadMessage(ctx)
-		if err == nil {
-			err = visit(m)
+		batch := conn.ReadBatchWith(kafka.ReadBatchConfig{MinBytes: 1, MaxBytes: 4 << 20, MaxWait: time.Second})
+		for err == nil {
+			m, readErr := batch.ReadMessage()
+			if readErr != nil {
+				break // Close tells if it is more than the batch's end
+			}
+			next, err = m.Offset+1, visit(m)
+		}
+		if closeErr := batch.Close(); !errors.Is(closeErr, kafka.RequestTimedOut) {
+			err = cmp.Or(err, closeErr)
 		}
 		if err != nil {
 			return err
 		}
-		next = m.Offset + 1
 	}
 	return nil
 }

@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"strings"
 
 	"github.com/rowtide/rowtide/internal/testbed"
 )
 
 // mysqlOrders is postgresOrders in MySQL's nearest types.
-var mysqlOrders = workload{"orders", []column{
+var mysqlOrders = workload{table: "orders", columns: []column{
 	{"id", bigint, "i"},
 	{"customer_id", integer, "i * 7919 % 100000"},
 	{"status", kind{"varchar(20)", "%s", "String", "%s", asIs}, "elt(1 + i % 4, 'placed', 'paid', 'shipped', 'returned')"},
@@ -45,39 +46,39 @@ func (s mysqlServer) createDatabase(ctx context.Context, name string) (database,
 	return database{db.Name, db.URL, db.Drop}, nil
 }
 
-func (mysqlServer) createTable(ctx context.Context, db database, w workload) error {
-	_, err := testbed.QueryMySQL(ctx, db.url, fmt.Sprintf("CREATE TABLE %s (%s)", w.table, w.definitions()))
+func (mysqlServer) createTables(ctx context.Context, db database, w workload) error {
+	var statements []string
+	for _, table := range w.tables() {
+		statements = append(statements, fmt.Sprintf("CREATE TABLE %s (%s)", table, w.definitions()))
+	}
+	_, err := testbed.QueryMySQL(ctx, db.url, strings.Join(statements, ";"))
 	return err
 }
 
-func (mysqlServer) insert(ctx context.Context, db database, w workload, rows, perTransaction int) error {
+// Only the whole server can be hurried.
+func (mysqlServer) connect(ctx context.Context, db database, _ bool) (session, error) {
 	conn, err := testbed.ConnectMySQL(ctx, db.url)
-	if err != nil {
-		return err
+	return session{conn.Run, func() { conn.Close() }}, err
+}
+
+func (mysqlServer) insert(w workload, from, to int) string {
+	series := fmt.Sprintf("SELECT cast(%d AS signed)", from)
+	if to > from {
+		series += fmt.Sprint(" UNION ALL SELECT i + 1 FROM series WHERE i < ", to)
 	}
-	defer conn.Close()
-	const perStatement = 1000 // the default limit on recursion
-	for done := 0; done < rows; {
-		commitAt := min(rows, (done/perTransaction+1)*perTransaction)
-		last := min(commitAt, done+perStatement)
-		sql := fmt.Sprintf(`SET autocommit = 0; INSERT INTO %s
-			WITH RECURSIVE series (i) AS (SELECT cast(%d AS signed) UNION ALL SELECT i + 1 FROM series WHERE i < %d)
-			SELECT %s FROM series`, w.table, done+1, last, w.values())
-		if done = last; done == commitAt {
-			sql += "; COMMIT"
-		}
-		if _, err := conn.Run(ctx, sql); err != nil {
-			return err
-		}
-	}
-	// FOR EXPORT writes out the table's dirty pages.
-	_, err = conn.Run(ctx, fmt.Sprintf("ANALYZE NO_WRITE_TO_BINLOG TABLE %s; FLUSH TABLES %[1]s FOR EXPORT; UNLOCK TABLES", w.table))
+	return fmt.Sprintf("INSERT INTO %s WITH RECURSIVE series (i) AS (%s) SELECT %s FROM series", w.tableOf(from), series, w.values())
+}
+
+// FOR EXPORT writes out the tables' dirty pages.
+func (mysqlServer) settle(ctx context.Context, db database, w workload) error {
+	_, err := testbed.QueryMySQL(ctx, db.url, fmt.Sprintf(
+		"ANALYZE NO_WRITE_TO_BINLOG TABLE %s; FLUSH TABLES %[1]s FOR EXPORT; UNLOCK TABLES", strings.Join(w.tables(), ", ")))
 	return err
 }
 
-func (mysqlServer) checksum(ctx context.Context, db database, w workload) (checksum, error) {
-	return toChecksum(testbed.QueryMySQL(ctx, db.url, fmt.Sprintf(
-		"SELECT count(*), sum(cast(conv(left(sha2(concat_ws('|', %s), 256), 14), 16, 10) AS unsigned)) FROM %s", w.sourceTexts(), w.table)))
+func (mysqlServer) checksum(w workload, table string) string {
+	return fmt.Sprintf(`SELECT count(*), coalesce(sum(cast(conv(left(sha2(concat_ws('|', %s), 256), 14), 16, 10) AS unsigned)), 0),
+		coalesce(sum(length(concat(%s))), 0) FROM %s`, w.sourceTexts(), w.names(), table)
 }
 
 // SHOW BINARY LOGS, unlike the status, has one name in every release.

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -21,7 +22,7 @@ var (
 )
 
 // postgresOrders has about 180 bytes a row, as text.
-var postgresOrders = workload{"orders", []column{
+var postgresOrders = workload{table: "orders", columns: []column{
 	{"id", bigint, "i"},
 	{"customer_id", integer, "i * 7919 % 100000"},
 	{"status", text, "(ARRAY['placed', 'paid', 'shipped', 'returned'])[1 + i % 4]"},
@@ -54,24 +55,52 @@ func (s postgresServer) createDatabase(ctx context.Context, name string) (databa
 }
 
 // Autovacuum is off, since it would slow whichever contender it fell upon.
-func (postgresServer) createTable(ctx context.Context, db database, w workload) error {
-	return execute(ctx, db.url, fmt.Sprintf("CREATE TABLE %s (%s) WITH (autovacuum_enabled = off)", w.table, w.definitions()))
+func (postgresServer) createTables(ctx context.Context, db database, w workload) error {
+	var sql strings.Builder
+	for _, table := range w.tables() {
+		fmt.Fprintf(&sql, "CREATE TABLE %s (%s) WITH (autovacuum_enabled = off);", table, w.definitions())
+	}
+	return execute(ctx, db.url, sql.String())
 }
 
-func (postgresServer) insert(ctx context.Context, db database, w workload, rows, perTransaction int) error {
-	loop := fmt.Sprintf(`DO $$ BEGIN
-		FOR start IN 1..%[1]d BY %[2]d LOOP
-			SET LOCAL synchronous_commit = off;
-			INSERT INTO %[3]s SELECT %[4]s FROM generate_series(start::bigint, least(start::bigint + %[2]d - 1, %[1]d)) i;
-			COMMIT;
-		END LOOP;
-	END $$`, rows, perTransaction, w.table, w.values())
-	return execute(ctx, db.url, loop, "VACUUM (ANALYZE) "+w.table, "CHECKPOINT")
+func (postgresServer) connect(ctx context.Context, db database, hurried bool) (session, error) {
+	config, err := pgconn.ParseConfig(db.url)
+	if err != nil {
+		return session{}, err
+	}
+	if hurried {
+		config.RuntimeParams["synchronous_commit"] = "off"
+	}
+	conn, err := pgconn.ConnectConfig(ctx, config)
+	run := func(ctx context.Context, sql string) (rows [][]string, err error) {
+		results, err := conn.Exec(ctx, sql).ReadAll()
+		if err != nil || len(results) == 0 {
+			return nil, err
+		}
+		for _, values := range results[len(results)-1].Rows {
+			row := make([]string, len(values))
+			for i, value := range values {
+				row[i] = string(value)
+			}
+			rows = append(rows, row)
+		}
+		return rows, nil
+	}
+	return session{run, func() { conn.Close(ctx) }}, err
 }
 
-func (postgresServer) checksum(ctx context.Context, db database, w workload) (checksum, error) {
-	return toChecksum(testbed.QueryPostgres(ctx, db.url, fmt.Sprintf(
-		"SELECT count(*), sum(('x' || left(encode(sha256(convert_to(concat_ws('|', %s), 'UTF8')), 'hex'), 14))::bit(56)::bigint) FROM %s", w.sourceTexts(), w.table)))
+func (postgresServer) insert(w workload, from, to int) string {
+	return fmt.Sprintf("INSERT INTO %s SELECT %s FROM generate_series(%d::bigint, %d) i", w.tableOf(from), w.values(), from, to)
+}
+
+func (postgresServer) settle(ctx context.Context, db database, w workload) error {
+	return execute(ctx, db.url, "VACUUM (ANALYZE) "+strings.Join(w.tables(), ", "), "CHECKPOINT")
+}
+
+func (postgresServer) checksum(w workload, table string) string {
+	return fmt.Sprintf(`SELECT count(*),
+		coalesce(sum(('x' || left(encode(sha256(convert_to(concat_ws('|', %s), 'UTF8')), 'hex'), 14))::bit(56)::bigint), 0),
+		coalesce(sum(octet_length(concat(%s))), 0) FROM %s`, w.sourceTexts(), w.names(), table)
 }
 
 func (s postgresServer) position(ctx context.Context) (string, error) {
@@ -88,21 +117,27 @@ func execute(ctx context.Context, url string, statements ...string) error {
 	return nil
 }
 
+// useUTC is for ClickHouse's readers, which ignore the offset of a timestamptz.
+func useUTC(ctx context.Context, e *entry) error {
+	return execute(ctx, e.source.url, "ALTER DATABASE "+e.source.name+" SET timezone = 'UTC'")
+}
+
+func postgresLogin(url string) (addr, user, password string) {
+	c, _ := pgconn.ParseConfig(url) // the testbed has connected by it
+	return net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port))), c.User, c.Password
+}
+
 var postgresqlFunction = contender{
 	name: "postgresql()",
 	prepare: func(ctx context.Context, e *entry) error {
-		// The function ignores the offset of a timestamptz, and so is right only in UTC.
-		if err := execute(ctx, e.source.url, "ALTER DATABASE "+e.source.name+" SET timezone = 'UTC'"); err != nil {
+		if err := useUTC(ctx, e); err != nil {
 			return err
 		}
 		return createDestination(ctx, e)
 	},
 	run: func(ctx context.Context, e *entry) (usage, error) {
-		c, err := pgconn.ParseConfig(e.source.url)
-		if err != nil {
-			return usage{}, err
-		}
-		return e.insertFrom(ctx, "postgresql", net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port))), c.User, c.Password)
+		addr, user, password := postgresLogin(e.source.url)
+		return e.insertFrom(ctx, "postgresql", addr, user, password)
 	},
 }
 
@@ -114,7 +149,7 @@ var recvlogical = contender{
 	prepare: func(ctx context.Context, e *entry) error {
 		e.server.Program("pg_recvlogical") // any installing must happen off the clock
 		return execute(ctx, e.source.url,
-			"CREATE PUBLICATION "+e.source.name+" FOR TABLE "+e.workload.table,
+			"CREATE PUBLICATION "+e.source.name+" FOR TABLE "+strings.Join(e.workload.tables(), ", "),
 			"SELECT pg_create_logical_replication_slot(current_database(), 'pgoutput')")
 	},
 	run: func(ctx context.Context, e *entry) (usage, error) {

@@ -1,6 +1,13 @@
 package main
 
-import "context"
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"syscall"
+	"time"
+)
 
 // rowtideLoad first meets the table when it is full.
 var rowtideLoad = contender{name: "rowtide", run: rowtideSync, finish: rowtideDrop}
@@ -13,18 +20,71 @@ var rowtideFollow = contender{
 		return err
 	},
 	run:    rowtideSync,
+	follow: rowtideRun,
+	await: func(ctx context.Context, e *entry, rows int) error {
+		return awaitCount(ctx, 250*time.Millisecond, rows, func() (int, error) {
+			if err := e.ended(); err != nil {
+				return 0, err
+			}
+			return e.rowsLoaded(ctx)
+		})
+	},
 	finish: rowtideDrop,
 }
 
 func rowtideSync(ctx context.Context, e *entry) (usage, error) {
-	return e.rowtide(ctx, "sync")
+	return e.command(ctx, e.binary, e.rowtideArgs("sync")...)
+}
+
+func rowtideRun(ctx context.Context, e *entry) (pid int, err error) {
+	if _, err := rowtideSync(ctx, e); err != nil {
+		return 0, err
+	}
+	var output bytes.Buffer
+	cmd := e.program(ctx, e.binary, e.rowtideArgs("run", "--listen", "off")...)
+	cmd.Stdout, cmd.Stderr = &output, &output
+	exited, err := e.workspace.Start(cmd)
+	if err != nil {
+		return 0, err
+	}
+	e.ended = func() error {
+		select {
+		case <-exited:
+			return fmt.Errorf("rowtide run has ended: %s\n%s", cmd.ProcessState, &output)
+		default:
+			return nil
+		}
+	}
+	return cmd.Process.Pid, nil
 }
 
 func rowtideDrop(ctx context.Context, e *entry) error {
-	_, err := e.rowtide(ctx, "drop", "--yes")
+	if err := e.workspace.Stop(syscall.SIGTERM); err != nil {
+		return err
+	}
+	_, err := e.command(ctx, e.binary, e.rowtideArgs("drop", "--yes")...)
 	return err
 }
 
-func (e *entry) rowtide(ctx context.Context, args ...string) (usage, error) {
-	return e.command(ctx, e.binary, append(args, "--source", e.source.url, "--sink", e.destination.url(), "--state", e.workspace.Dir+"/state")...)
+// rowsLoaded is rowtide's own count, over all its jobs.
+func (e *entry) rowsLoaded(ctx context.Context) (rows int, err error) {
+	var complaint bytes.Buffer
+	cmd := e.program(ctx, e.binary, e.rowtideArgs("jobs", "--json")...)
+	cmd.Stderr = &complaint
+	out, err := cmd.Output()
+	if err != nil {
+		return 0, fmt.Errorf("rowtide jobs: %w\n%s", err, &complaint)
+	}
+	var jobs []struct {
+		Rows int `json:"rows_loaded"`
+	}
+	err = json.Unmarshal(out, &jobs)
+	for _, job := range jobs {
+		rows += job.Rows
+	}
+	return rows, err
+}
+
+func (e *entry) rowtideArgs(args ...string) []string {
+	return append(args, "--source", e.source.url, "--sink", e.destination.url(), "--state", e.workspace.Dir+"/state")
 }

@@ -2,8 +2,7 @@ package main
 
 import (
 	"context"
-
-	"github.com/rowtide/rowtide/internal/testbed"
+	"fmt"
 )
 
 // A sink is a sink's server.
@@ -15,33 +14,40 @@ type sink interface {
 	Close() error
 }
 
-// A destination is a database or a prefix of topics.
+// A destination is a database, a prefix of topics, or nowhere.
 type destination interface {
 	url() string
-	checksum(context.Context, workload) (checksum, error)
+	// verify fails unless the destination holds what the entry's source does.
+	verify(context.Context, *entry) error
 	Drop(context.Context) error
 }
 
-var openSink = map[string]func(context.Context) (sink, error){"clickhouse": openClickHouse, "kafka": openKafka}
-
-type clickhouseServer struct{ *testbed.CHServer }
-
-func openClickHouse(ctx context.Context) (sink, error) {
-	s, err := testbed.OpenClickHouse(ctx)
-	return clickhouseServer{s}, err
+// A readable destination has a latency.
+type readable interface {
+	// watch calls see with the id of each marked row of a table as soon as it can be read, perhaps more than once, and
+	// returns only on failure or when ctx ends. The table's marks are first, first+step, and so on.
+	watch(ctx context.Context, e *entry, first, step int, see func(id int)) error
 }
 
-func (s clickhouseServer) version(ctx context.Context) (string, error) {
-	return first(s.Database("system").QueryContext(ctx, "SELECT 'ClickHouse ' || version()"))
+var openSink = map[string]func(context.Context) (sink, error){
+	"clickhouse": openClickHouse,
+	"kafka":      openKafka,
+	"discard":    func(context.Context) (sink, error) { return nowhere{}, nil },
 }
 
-func (s clickhouseServer) destination(name string) destination {
-	return clickhouseDatabase{s.Database(name)}
+// nowhere is rowtide's discarding sink, which has no server.
+type nowhere struct{}
+
+func (nowhere) version(context.Context) (string, error) { return "", nil }
+func (nowhere) destination(string) destination          { return nowhere{} }
+func (nowhere) url() string                             { return "discard" }
+func (nowhere) Drop(context.Context) error              { return nil }
+func (nowhere) Close() error                            { return nil }
+
+func (nowhere) verify(ctx context.Context, e *entry) error {
+	rows, err := e.rowsLoaded(ctx)
+	if err == nil && rows != e.rows {
+		err = fmt.Errorf("the destination differs: rowtide counts %d rows of %d", rows, e.rows)
+	}
+	return err
 }
-
-type clickhouseDatabase struct{ *testbed.CHDatabase }
-
-func (db clickhouseDatabase) url() string { return db.URL }
-
-// clickhouse is the destination of a contender that only ClickHouse's scenarios have.
-func (e *entry) clickhouse() clickhouseDatabase { return e.destination.(clickhouseDatabase) }

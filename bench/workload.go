@@ -1,11 +1,56 @@
 package main
 
-import "strings"
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
 
 // A workload is a table, keyed by id, whose rows are a function of their number.
 type workload struct {
 	table   string
 	columns []column
+	// copies, if not 0, is how many such tables there are. They take turns at a stretch of rows each.
+	copies, stretch int
+}
+
+func (w workload) spread(copies, stretch int) workload {
+	w.copies, w.stretch = copies, stretch
+	return w
+}
+
+func (w workload) tables() []string {
+	if w.copies == 0 {
+		return []string{w.table}
+	}
+	names := make([]string, w.copies)
+	for i := range names {
+		names[i] = w.tableOf(1 + i*w.stretch)
+	}
+	return names
+}
+
+func (w workload) tableOf(id int) string {
+	if w.copies == 0 {
+		return w.table
+	}
+	return fmt.Sprintf("%s_%03d", w.table, (id-1)/w.stretch%w.copies)
+}
+
+var rowNumber = regexp.MustCompile(`\bi\b`)
+
+// widened has each column eleven times. The values differ, or they would compress too well.
+func (w workload) widened() workload {
+	wide := workload{table: w.table}
+	for n := range 11 {
+		for _, c := range w.columns {
+			if n > 0 {
+				c.name, c.value = fmt.Sprint(c.name, "_", n), rowNumber.ReplaceAllString(c.value, fmt.Sprintf("(i + %d)", n*10_000_019))
+			}
+			wide.columns = append(wide.columns, c)
+		}
+	}
+	return wide
 }
 
 type column struct {
@@ -44,3 +89,5 @@ func (w workload) definitions() string {
 
 // values lists the expressions that make row i.
 func (w workload) values() string { return w.list(func(c column) string { return c.value }) }
+
+func (w workload) names() string { return w.list(func(c column) string { return c.name }) }

@@ -42,15 +42,25 @@ func (db *CHDatabase) QueryContext(ctx context.Context, sql string) ([][]string,
 	return db.Server.query(ctx, db.Name, sql)
 }
 
+// QueryContext is a database's QueryContext in one request, for a statement that qualifies its names. Each setting is
+// "name=value".
+func (s *CHServer) QueryContext(ctx context.Context, sql string, settings ...string) ([][]string, error) {
+	return s.query(ctx, "", sql, settings...)
+}
+
 // httpClient keeps no connection, which a restart would break and a leak check would find.
 var httpClient = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 
-func (s *CHServer) query(ctx context.Context, database, sql string) ([][]string, error) {
+func (s *CHServer) query(ctx context.Context, database, sql string, settings ...string) ([][]string, error) {
 	// CSV is the one text format that escapes strings and arrays alike, and passes any byte.
 	params := url.Values{
 		"default_format": {"CSV"},
 		"output_format_csv_serialize_tuple_into_separate_columns": {"0"},
 		"wait_end_of_query": {"1"},
+	}
+	for _, setting := range settings {
+		name, value, _ := strings.Cut(setting, "=")
+		params.Set(name, value)
 	}
 	if database != "" {
 		params.Set("database", database)

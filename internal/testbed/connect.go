@@ -19,6 +19,9 @@ import (
 
 const debeziumVersion = "3.7.1.Final"
 
+// The releases that are installed, which neither tells a client.
+const DebeziumRelease, KafkaRelease = debeziumVersion, kafkaVersion
+
 // A ConnectWorker is Kafka Connect in standalone mode, with Debezium's
 // PostgreSQL and MySQL connectors and Kafka's file connectors.
 type ConnectWorker struct {
