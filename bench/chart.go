@@ -53,6 +53,9 @@ func chart(results []result) []byte {
 		if slices.ContainsFunc(r.Contenders, r.leavesOutStart) {
 			notes = addNew(notes, "The times of Debezium and MaterializedPostgreSQL leave out start-up; rowtide's include it.")
 		}
+		if r.Sink != "discard" && slices.Contains(r.Contenders, binlogSyncer.name) {
+			notes = addNew(notes, "go-mysql only decodes the rows, and writes them nowhere.")
+		}
 	}
 	for _, note := range notes {
 		c.text(margin, y+4, "soft", note)
