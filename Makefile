@@ -39,7 +39,7 @@ test-matrix: export ROWTIDE_TEST_MYSQL :=
 test-matrix:
 	ROWTIDE_TEST_POSTGRES_VERSION=14 ROWTIDE_TEST_MYSQL_VERSION=8.0 $(GO_TEST) ./source/... ./integration/...
 	ROWTIDE_TEST_MYSQL_VERSION=8.4 $(GO_TEST) ./source ./source/mysql/... ./integration/...
-	$(GO_TEST) -tags debezium -run Debezium ./integration
+	$(GO_TEST) -tags debezium -run Debezium ./integration ./bench
 
 # Every wait in the suite has its own limit, so the whole needs none.
 soak:

@@ -15,8 +15,12 @@ import (
 	"github.com/rowtide/rowtide/source"
 )
 
-// More ranges than readers, so that an uneven split leaves none of them idle for long.
-const rangesPerLoad = 2 * rules.Parallel
+const (
+	// More ranges than readers, so that an uneven split leaves none of them idle for long.
+	rangesPerLoad = 2 * rules.Parallel
+	// fewRows are read as one range, since each range costs its own statements, and a write.
+	fewRows = 20_000
+)
 
 // loader is one turn at a load. Its first error stops new reads, but what was read is still written.
 type loader struct {
@@ -144,6 +148,9 @@ func (l *loader) split(ctx context.Context, o state.Object) (ranges []source.Ran
 		ranges, estimate, err = l.Source.Split(ctx, l.to.Table.Table, rangesPerLoad)
 		return err
 	})
+	if len(ranges) > 1 && estimate < fewRows && o.Bytes < readMemory {
+		ranges = []source.Range{{Through: ranges[len(ranges)-1].Through}}
+	}
 	if err == nil {
 		err = l.apply(func(c *rules.Core) { c.Split(l.ticket, ranges, estimate) })
 	}

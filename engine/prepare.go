@@ -11,6 +11,7 @@ import (
 	"github.com/rowtide/rowtide/engine/internal/rules"
 	"github.com/rowtide/rowtide/internal/state"
 	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
 	"github.com/rowtide/rowtide/source"
 )
 
@@ -130,10 +131,10 @@ func (p *pipeline) start(ctx context.Context, ticket rules.Task, s *survey, st *
 		if obstacles[t.ID()] == "" {
 			setup.Tables = append(setup.Tables, t.Table)
 		}
-		if st.Checkpoint.IsZero() {
-			if err := p.Sink.Create(ctx, t); err != nil {
-				return at, nil, wholePipeline(err)
-			}
+	}
+	if st.Checkpoint.IsZero() {
+		if err := inParallel(tables, func(t sink.Table) error { return p.Sink.Create(ctx, t) }); err != nil {
+			return at, nil, wholePipeline(err)
 		}
 	}
 	epoch, err := p.Sink.Epoch(ctx)

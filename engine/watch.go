@@ -7,9 +7,12 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/engine/internal/rules"
 	"github.com/rowtide/rowtide/lsn"
+	"github.com/rowtide/rowtide/sink"
 	"github.com/rowtide/rowtide/source"
 )
 
@@ -111,8 +114,15 @@ func (p *pipeline) tidy(ctx context.Context) error {
 			}
 		}
 	})
-	for _, d := range destinations {
-		err := p.Sink.Confirm(ctx, d.Table)
+	look := ctx
+	if s, ok := p.Sink.(sink.Prefetcher); ok && len(destinations) > parallelWrites {
+		var err error
+		if look, err = s.Prefetch(ctx); err != nil {
+			return err
+		}
+	}
+	return inParallel(destinations, func(d destination) error {
+		err := p.Sink.Confirm(look, d.Table)
 		if err == nil {
 			_, err = p.sweep(ctx, d, lsn.Version{})
 		}
@@ -121,9 +131,23 @@ func (p *pipeline) tidy(ctx context.Context) error {
 		}
 		if _, local := change.Classify(err); local {
 			p.Logger.Warn("cannot sweep", "table", d.ID(), "error", err)
-		} else if err != nil {
-			return err
+			return nil
 		}
+		return err
+	})
+}
+
+// inParallel does a step for a few tables at a time, and begins no more after an error.
+func inParallel[T any](tables []T, step func(T) error) error {
+	group, failed := errgroup.WithContext(context.Background())
+	group.SetLimit(parallelWrites)
+	for _, t := range tables {
+		group.Go(func() error {
+			if failed.Err() != nil {
+				return nil
+			}
+			return step(t)
+		})
 	}
-	return nil
+	return group.Wait()
 }

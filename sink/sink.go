@@ -54,6 +54,12 @@ type Gatherer interface {
 	Gather(ctx context.Context, t Table, first *change.Batch, next func() *change.Batch, now time.Time) (adjusted int64, err error)
 }
 
+// Prefetcher is a Sink that looks at all of its destinations more cheaply at once.
+type Prefetcher interface {
+	// Prefetch returns a context in which Confirm may go by how they stand now.
+	Prefetch(ctx context.Context) (context.Context, error)
+}
+
 // Reshaper is a Sink whose destinations have columns. In any other, a reload brings old rows into a new shape.
 type Reshaper interface {
 	// Alter gives the destination the columns of t, with no write under way. After a crash it is called again, so

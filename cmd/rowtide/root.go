@@ -60,7 +60,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 3 differences, 75
 	flags := root.PersistentFlags()
 	flags.VarP(once{&a.flags.File}, "config", "c", "the configuration `FILE` (default rowtide.yaml, if present)")
 	flags.Var(once{&a.flags.Source}, "source", "the database to read, as a postgres://, mysql:// or mariadb:// `URL`")
-	flags.Var(once{&a.flags.Sink}, "sink", "where to write: a clickhouse://, http://, https:// or kafka:// `URL`, file:FOLDER, or stdout (the default)")
+	flags.Var(once{&a.flags.Sink}, "sink", "where to write: a clickhouse://, http://, https:// or kafka:// `URL`, file:FOLDER, discard, or stdout (the default)")
 	flags.StringArrayVar(&a.flags.Tables, "tables", nil, "a `LIST` of tables and patterns, such as 'orders,sales.*,!sales.tmp_*'")
 	flags.Var(once{&a.flags.Name}, "name", "the pipeline's `NAME` (default: the source's database)")
 	flags.Var(once{&a.flags.State}, "state", "the `FOLDER` that holds the state (default .rowtide)")

@@ -32,6 +32,9 @@ func (s *Sink) Check(ctx context.Context, _ string, tables []sink.Table) ([]chan
 	if problems := checkVersion(srv.version); problems != nil {
 		return problems, nil
 	}
+	if ctx, err = s.Prefetch(ctx); err != nil {
+		return nil, err
+	}
 	c := checker{Sink: s, claimed: map[string]string{}, granted: map[string]bool{}}
 	if err := c.database(ctx); err != nil {
 		return nil, err

@@ -1,12 +1,8 @@
 package clickhouse
 
 import (
-	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
-
-	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 
 	"github.com/rowtide/rowtide/sink/clickhouse/internal/sqltext"
 )
@@ -104,40 +100,4 @@ func (d *destination) column(name string) *storedColumn {
 		return nil
 	}
 	return &d.columns[i]
-}
-
-// describe returns the table that has the name of l, or nil.
-func (s *Sink) describe(ctx context.Context, l *layout) (*destination, error) {
-	d := &destination{}
-	database, name := sqltext.String(l.database), sqltext.String(l.name)
-	var comment string
-	exists, err := s.queryRow(ctx, fmt.Sprintf(
-		"SELECT toString(uuid), engine_full, comment FROM system.tables WHERE database = %s AND name = %s", database, name),
-		&d.uuid, &d.engine, &comment)
-	if exists && err == nil {
-		d.mark = parseMark(comment)
-		err = s.query(ctx, fmt.Sprintf("SELECT name, type, comment, trimBoth(default_kind || ' ' || default_expression), toBool(is_in_sorting_key), "+
-			"toBool(is_in_partition_key) FROM system.columns WHERE database = %s AND table = %s ORDER BY position", database, name),
-			func(rows driver.Rows) error {
-				var c storedColumn
-				err := rows.Scan(&c.name, &c.typ, &c.comment, &c.expression, &c.sorts, &c.partitions)
-				d.columns = append(d.columns, c)
-				return err
-			})
-	}
-	if err != nil {
-		return nil, s.failure("describe "+l.table(), err)
-	}
-	if !exists {
-		d = nil
-	}
-	return d, nil
-}
-
-func (s *Sink) databaseExists(ctx context.Context) (bool, error) {
-	exists, err := s.queryRow(ctx, "SELECT name FROM system.databases WHERE name = "+sqltext.String(s.endpoint.database), new(string))
-	if err != nil {
-		return false, s.failure("list the databases", err)
-	}
-	return exists, nil
 }

@@ -22,14 +22,18 @@ type Sink struct {
 	inserts chan struct{}
 	server  atomic.Pointer[server]
 
+	// changes rises before and after each turn that may change a table's definition.
+	changes atomic.Int64
+
 	routes    routes
 	witnesses witnesses
 }
 
 var (
-	_ sink.Sink     = (*Sink)(nil)
-	_ sink.Gatherer = (*Sink)(nil)
-	_ sink.Reshaper = (*Sink)(nil)
+	_ sink.Sink       = (*Sink)(nil)
+	_ sink.Gatherer   = (*Sink)(nil)
+	_ sink.Prefetcher = (*Sink)(nil)
+	_ sink.Reshaper   = (*Sink)(nil)
 )
 
 const maxInserts = 8

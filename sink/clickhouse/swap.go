@@ -64,6 +64,8 @@ func (s *Sink) inTurn(ctx context.Context, t sink.Table, weight int64, work func
 	defer r.turn.Release(weight)
 	if weight == alone {
 		r.name.Store(nil)
+		s.changes.Add(1)
+		defer s.changes.Add(1)
 	}
 	return work(l)
 }
