@@ -94,7 +94,7 @@ func (e *entry) watchDebezium(ctx context.Context) (usage, error) {
 	scale := func(d time.Duration) time.Duration {
 		return time.Duration(float64(d) * float64(all) / float64(left))
 	}
-	return usage{cpu: scale(to.cpu - from.cpu), peakRSS: to.peakRSS, wall: scale(to.wall - from.wall)}, e.connect.Stop()
+	return usage{cpu: scale(to.cpu - from.cpu), peakRSS: to.peakRSS, wall: scale(to.wall - from.wall)}, e.connect.Kill()
 }
 
 // awaitRecords reports how many records a table's topic has, until there are enough.

@@ -84,7 +84,7 @@ func (h *harness) measureSource(ctx context.Context, source, sink string, o opti
 	pair := slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return s.sourceName != source || s.sinkName != sink })
 
 	// New servers, above all a broker's JVM, would make the first contender look slow.
-	const warmUpRows = 200_000
+	const warmUpRows = 1_000_000
 	warmUp := pair[0].withoutPeers()
 	warmUp.name, warmUp.rows = "warm-up", min(warmUpRows, cmp.Or(o.rows, warmUpRows))
 	if _, err := h.measure(ctx, warmUp, 1); err != nil {

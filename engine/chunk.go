@@ -16,7 +16,7 @@ import (
 const (
 	readMemory = 16 << 20
 	// In an ordered sink, the table's log rows wait while a chunk is written.
-	orderedReadMemory = 4 << 20
+	orderedReadMemory = 8 << 20
 	// A sink that gathers is given further reads, up to these limits. A crash loses the chunk, and a TRUNCATE waits for it.
 	gatherBytes = 96 << 20
 	gatherTime  = 3 * time.Second

@@ -133,6 +133,9 @@ func (w *ConnectWorker) Start(ctx context.Context) (err error) {
 // Stop ends the worker cleanly, so that it saves its offsets.
 func (w *ConnectWorker) Stop() error { return w.ws.Stop(syscall.SIGTERM) }
 
+// Kill ends the worker at once. A gentle stop can take minutes after a large backlog.
+func (w *ConnectWorker) Kill() error { return w.ws.Stop(syscall.SIGKILL) }
+
 // Close ends the worker and removes its folder.
 func (w *ConnectWorker) Close() error { return w.ws.Close() }
 

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/segmentio/kafka-go/compress"
+
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/sink/kafka/internal/cluster"
 	"github.com/rowtide/rowtide/sink/kafka/internal/records"
@@ -31,6 +33,17 @@ type round struct {
 
 var rounds = sync.Pool{New: func() any { return new(round) }}
 
+func (r *round) pack(codec compress.Compression) error {
+	for i := range r.batches {
+		if b := &r.batches[i]; b.Count > 0 {
+			if err := b.Pack(codec); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func (r *round) recycle() {
 	memory := 0
 	all := r.batches[:cap(r.batches)]
@@ -43,19 +56,20 @@ func (r *round) recycle() {
 	}
 }
 
-// writer sends records to a locked topic. It fills one round while the last is under way, and never sends two at once.
+// writer sends records to a locked topic. It fills and packs one round while the last is under way, and never sends two at once.
 type writer struct {
 	ctx        context.Context
 	to         *topic
 	partitions int
 	limit      int
+	codec      compress.Compression
 	filling    *round
 	// underWay gives the outcome of the round that was last sent, which has the topic to itself until then.
 	underWay chan error
 }
 
 func (to *topic) writer(ctx context.Context) *writer {
-	return &writer{ctx: ctx, to: to, partitions: len(to.partitions), limit: min(to.maxBytes, batchBytes)}
+	return &writer{ctx: ctx, to: to, partitions: len(to.partitions), limit: min(to.maxBytes, batchBytes), codec: to.codec}
 }
 
 func (w *writer) add(partition int, key, value []byte, headers []records.Header) error {
@@ -69,7 +83,7 @@ func (w *writer) add(partition int, key, value []byte, headers []records.Header)
 			r.bytes += len(key) + len(value)
 			return nil
 		}
-		if err := w.wait(); err != nil {
+		if err := cmp.Or(r.pack(w.codec), w.wait()); err != nil {
 			return err
 		}
 		done := make(chan error, 1)
@@ -87,6 +101,9 @@ func (w *writer) wait() (err error) {
 
 // finish must end each writer. Unless the caller has failed, it sends what is left.
 func (w *writer) finish(failed error) error {
+	if failed == nil && w.filling != nil {
+		failed = w.filling.pack(w.codec)
+	}
 	err := cmp.Or(w.wait(), failed)
 	if err == nil && w.filling != nil {
 		err = w.to.send(w.ctx, w.filling)
@@ -97,10 +114,10 @@ func (w *writer) finish(failed error) error {
 	return err
 }
 
-// send delivers a round, and takes its buffers.
+// send delivers a packed round, and takes its buffers.
 func (to *topic) send(ctx context.Context, r *round) error {
 	defer r.recycle()
-	parcels, err := to.pack(ctx, r)
+	parcels, err := to.stamp(ctx, r)
 	if err != nil {
 		return err
 	}
@@ -130,7 +147,7 @@ func (to *topic) send(ctx context.Context, r *round) error {
 	return to.explain(ctx, err)
 }
 
-func (to *topic) pack(ctx context.Context, r *round) (parcels []cluster.Parcel, err error) {
+func (to *topic) stamp(ctx context.Context, r *round) (parcels []cluster.Parcel, err error) {
 	producer, err := to.producer(ctx)
 	if err != nil {
 		return nil, err
@@ -141,11 +158,7 @@ func (to *topic) pack(ctx context.Context, r *round) (parcels []cluster.Parcel, 
 		if b.Count == 0 {
 			continue
 		}
-		size, err := b.Pack(to.codec)
-		if err != nil {
-			return nil, err
-		}
-		if size > to.maxBytes {
+		if size := b.Size(); size > to.maxBytes {
 			return nil, change.TableErrorf("a row takes %d bytes as a record, and the Kafka topic %s allows %d: "+
 				"raise the topic's max.message.bytes, or leave the large column out with `exclude_columns`", size, to.name, to.maxBytes)
 		}

@@ -19,7 +19,7 @@ func FuzzBatch(f *testing.F) {
 		for range int(more) + 1 {
 			b.Add(key, value, []Header{{Name: name, Value: key}}, math.MaxInt)
 		}
-		if _, err := b.Pack(compress.Compression(codec % 5)); err != nil {
+		if err := b.Pack(compress.Compression(codec % 5)); err != nil {
 			t.Fatal(err)
 		}
 		var set protocol.RecordSet

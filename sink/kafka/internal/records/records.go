@@ -73,8 +73,11 @@ func appendField(out, field []byte) []byte {
 	return append(binary.AppendVarint(out, int64(len(field))), field...)
 }
 
-// Pack compresses the records, and returns the size that a broker compares with max.message.bytes.
-func (b *Batch) Pack(codec compress.Compression) (size int, err error) {
+// Size is what a broker compares with max.message.bytes, once the batch is packed.
+func (b *Batch) Size() int { return len(b.wire) - prefix }
+
+// Pack compresses the records.
+func (b *Batch) Pack(codec compress.Compression) error {
 	const start = prefix + Overhead
 	out := slices.Grow(b.wire[:0], start)[:start]
 	clear(out)
@@ -88,10 +91,10 @@ func (b *Batch) Pack(codec compress.Compression) (size int, err error) {
 		buf := bytes.NewBuffer(out)
 		w := codec.Codec().NewWriter(buf)
 		if _, err := w.Write(b.body); err != nil {
-			return 0, err
+			return err
 		}
 		if err := w.Close(); err != nil {
-			return 0, err
+			return err
 		}
 		out = buf.Bytes()
 	}
@@ -101,7 +104,7 @@ func (b *Batch) Pack(codec compress.Compression) (size int, err error) {
 	}
 	binary.BigEndian.PutUint16(out[prefix+21:], uint16(codec))
 	b.wire = out
-	return len(out) - prefix, nil
+	return nil
 }
 
 // Stamp completes a packed batch, and returns it as a produce request carries it.

@@ -3,6 +3,7 @@ package records
 import (
 	"bytes"
 	"crypto/rand"
+	"errors"
 	"math"
 	"testing"
 
@@ -32,9 +33,11 @@ func TestABatchFillsItsLimitAndNoMore(t *testing.T) {
 		for b.Add([]byte("k"), noise, headers, limit) {
 			rand.Read(noise)
 		}
-		size, err := b.Pack(compress.Snappy)
+		err := b.Pack(compress.Snappy)
+		size := b.Size()
 		b.Add([]byte("k"), noise, headers, math.MaxInt)
-		if over, _ := b.Pack(compress.None); err != nil || size > limit || over <= limit {
+		err = errors.Join(err, b.Pack(compress.None))
+		if over := b.Size(); err != nil || size > limit || over <= limit {
 			t.Fatalf("limit %d: packed %d bytes, and %d with one more record; %v", limit, size, over, err)
 		}
 	}
@@ -48,7 +51,7 @@ func TestAReusedBatchAllocatesNothing(t *testing.T) {
 		for range 1000 {
 			b.Add(key, value, headers, math.MaxInt)
 		}
-		if _, err := b.Pack(compress.Snappy); err != nil {
+		if err := b.Pack(compress.Snappy); err != nil {
 			t.Fatal(err)
 		}
 		b.Stamp(Producer{}, 0, 0)
