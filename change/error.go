@@ -46,6 +46,8 @@ func Classify(err error) (class Class, local bool) {
 var (
 	// ErrHistoryLost says that the log cannot be followed from the checkpoint without a gap.
 	ErrHistoryLost = errors.New("the source's history is lost")
+	// ErrFailedOver is an ErrHistoryLost that need not be one: another server has taken the place of the one followed.
+	ErrFailedOver = fmt.Errorf("%w unless the new server has it", ErrHistoryLost)
 	// ErrTableChanged says that a table, in the source or the sink, is gone or no longer has the recorded shape.
 	ErrTableChanged = errors.New("the table has changed")
 )

@@ -73,6 +73,11 @@ func Check(ctx context.Context, cfg Config) (*Findings, error) {
 			return st.Checkpoint.Position
 		})
 	}
+	if errors.Is(sourceErr, change.ErrFailedOver) && !renewing {
+		if _, sourceErr = succession(ctx, cfg.Source, st); sourceErr == nil {
+			s.Source = append(s.Source, change.Problem{Warning: true, Message: "the source has failed over, and the next run goes on with the new server"})
+		}
+	}
 	switch lost := errors.Is(sourceErr, change.ErrHistoryLost); {
 	case lost && renewing:
 		s.Source = append(s.Source, change.Problem{Warning: true, Message: sourceErr.Error() + ", so the next run reloads every table"})

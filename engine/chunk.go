@@ -108,9 +108,9 @@ func (c *chunk) read(ctx context.Context) (err error) {
 	if c.consult(func(core *rules.Core) { *b.Room, err = core.Allowance(c.ticket.Object) }); err != nil {
 		return err
 	}
-	b.Room.Rows, b.Room.Memory = min(b.Room.Rows, c.throttle.helping), readMemory
+	b.Room.Rows, b.Room.Memory = min(b.Room.Rows, c.throttle.helping), c.scaled(readMemory)
 	if c.kind != sink.Versioned {
-		b.Room.Memory = orderedReadMemory
+		b.Room.Memory = c.scaled(orderedReadMemory)
 	}
 	rest, done, err := c.Source.Read(ctx, c.rest, b)
 	rows := int64(len(b.Rows))

@@ -52,7 +52,7 @@ const (
 	pileBytes    = 8 << 20
 )
 
-var errUnsettled = errors.New("it was truncated, altered or reloaded while it was being verified; try again")
+var errUnsettled = errors.New("it was truncated, altered or reloaded, or the source failed over, while it was being verified; try again")
 
 func (v *verifier) compare(ctx context.Context, names []string) (verdicts []Verdict, err error) {
 	c := &comparison{verifier: v, pile: spill.New(pileBytes)}
@@ -70,10 +70,14 @@ func (v *verifier) compare(ctx context.Context, names []string) (verdicts []Verd
 			return nil, err
 		}
 	}
+	epoch := st.Checkpoint.Epoch
 	if st, err = v.db.Load(ctx, v.Name); err != nil {
 		return nil, err
 	}
 	for _, t := range c.tables {
+		if st.Checkpoint.Epoch != epoch && t.object.Table != nil {
+			t.Err = errUnsettled
+		}
 		verdicts = append(verdicts, c.conclude(t, st.Find(t.Table)))
 	}
 	return verdicts, ctx.Err()
@@ -197,7 +201,7 @@ func (c *comparison) readRange(ctx context.Context, t *compared, r source.Range)
 	for done := false; !done; {
 		err := insist(ctx, func() error {
 			b.Reset()
-			*b.Room = change.Room{Rows: c.throttle.helping, Bytes: math.MaxInt64, Memory: readMemory / 2}
+			*b.Room = change.Room{Rows: c.throttle.helping, Bytes: math.MaxInt64, Memory: c.scaled(readMemory) / 2}
 			rest, finished, err := c.Source.Read(ctx, r, b)
 			if err = errors.Join(err, b.Err); err != nil {
 				return err

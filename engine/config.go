@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"log/slog"
 	"time"
 
@@ -46,10 +47,21 @@ type Config struct {
 
 	// FlushInterval is how long log rows gather before they are written. The default is the sink's.
 	FlushInterval time.Duration
+	// Memory is the bytes that the pipeline sizes its buffers for. The default is DefaultMemory.
+	Memory int64
 	// History is how many jobs are kept. The default is 10,000.
 	History int
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
+}
+
+// DefaultMemory is what a process with one pipeline stays under.
+const DefaultMemory = 256 << 20
+
+// scaled fits the size of a buffer, as it is by default, to the pipeline's memory.
+func (c Config) scaled(size int64) int64 {
+	const most = 4 // larger batches gain nothing
+	return size * min(cmp.Or(c.Memory, DefaultMemory), most*DefaultMemory) / DefaultMemory
 }
 
 // Schedule says when runs fall due.

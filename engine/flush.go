@@ -22,6 +22,9 @@ func (p *pass) writeSegments(ctx context.Context, recovered func()) error {
 	failed := make([]bool, len(p.to))
 	first := true
 	for s := range p.full {
+		if err := p.expose(s); err != nil {
+			return err
+		}
 		outage := p.writeSegment(ctx, s, failed)
 		if ctx.Err() != nil {
 			return ctx.Err()

@@ -134,7 +134,7 @@ func (p *pass) readSegments(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		s.room = change.Room{Rows: p.throttle.helping, Bytes: math.MaxInt64, Memory: segmentMemory}
+		s.room = change.Room{Rows: p.throttle.helping, Bytes: math.MaxInt64, Memory: p.scaled(segmentMemory)}
 		end, err := r.fill(s)
 		if err != nil {
 			return err
@@ -213,7 +213,7 @@ func (r *reader) fill(s *segment) (end, err error) {
 			return nil, nil
 		case now.Before(due) || len(r.free) == 0:
 			// While the writer is busy, a larger segment is better than a queue of small ones.
-		case s.room.Memory < segmentMemory || r.handedAt.IsZero():
+		case s.room.Memory < r.scaled(segmentMemory) || r.handedAt.IsZero():
 			return nil, nil
 		case now.Sub(r.handedAt) >= idleCheckpoint && (r.log.Reached() != r.handedOver || failed(s)):
 			return nil, nil

@@ -86,6 +86,9 @@ func (p *pipeline) load(ctx context.Context, t rules.Task) {
 
 	var line lsn.Version
 	err := cmp.Or(l.writeErr, l.readErr)
+	if err == nil {
+		err = p.saw(ctx, t, l.to, l.version.Epoch())
+	}
 	switch {
 	case err != nil || p.kind == sink.Stream:
 	case l.only != nil:

@@ -102,11 +102,11 @@ func (p *pipeline) staff(ctx context.Context, tasks crew, wanted []rules.Task) {
 		}
 	}
 	runners := map[rules.Kind]func(context.Context, rules.Task){
-		rules.Watch: p.watch, rules.Prepare: p.prepare, rules.Release: p.release,
+		rules.Watch: p.watch, rules.Prepare: p.prepare, rules.Release: p.release, rules.Rejoin: p.rejoin,
 		rules.Evolve: p.evolve, rules.Attach: p.attach, rules.Fence: p.fence, rules.Load: p.load, rules.Follow: p.follow, rules.Verify: p.verify,
 	}
 	for _, t := range wanted {
-		if taken[rules.Task{Kind: t.Kind, Object: t.Object}] {
+		if taken[rules.Task{Kind: t.Kind, Object: t.Object}] || t.Kind == rules.Rejoin && len(taken) > 0 {
 			continue
 		}
 		ctx, cancel := context.WithCancel(ctx)

@@ -42,6 +42,9 @@ func (p *pipeline) writeWhole(ctx context.Context, t rules.Task, d destination, 
 			found = change.NewBatch(b.Table, &change.Room{Rows: math.MaxInt64, Bytes: math.MaxInt64, Memory: partBytes})
 			return p.Source.Lookup(ctx, b, some, found)
 		})
+		if err == nil {
+			err = p.saw(ctx, t, d, b.Rows[0].Version.Epoch())
+		}
 		if err != nil {
 			return total, err
 		}

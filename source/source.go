@@ -120,6 +120,30 @@ type Capture interface {
 	Release(ctx context.Context, memo string) ([]string, error)
 }
 
+// Rejoiner is a Source that can go on after a failover, which its other methods report as change.ErrFailedOver.
+type Rejoiner interface {
+	// Rejoin changes nothing on the server. Exposed is the end of the last transaction whose rows may be in the sink, on
+	// either side of the checkpoint, or zero if the checkpoint's log has had none. It returns change.ErrHistoryLost if the
+	// new server lacks a commit up to there, or cannot give all that follow the checkpoint.
+	Rejoin(ctx context.Context, memo string, checkpoint lsn.Offset, exposed lsn.Position) (Succession, error)
+}
+
+// Succession is how a pipeline goes on with a new server.
+type Succession struct {
+	Memo string
+	// At is where to follow from, so as to get every transaction that the checkpoint does not cover.
+	At lsn.Offset
+	// Kept is a position value in the old server's log, no lower than exposed. The new server has all commits below it.
+	Kept uint64
+}
+
+// Evicter is a Source whose log has room for one reader.
+type Evicter interface {
+	// Evict hangs up on a reader that rowtide has left on the log. It is for a process that has just taken the pipeline
+	// over from one that may be frozen, or cut off.
+	Evict(ctx context.Context, memo string) error
+}
+
 // Setup is the argument of Start.
 type Setup struct {
 	Tables []*change.Table

@@ -40,7 +40,7 @@ It replicates nothing and needs no source, so it suits pipelines that are driven
 			log := newLogger(a.stderr)
 			ctx, release := untilSignal(cmd.Context(), log)
 			defer release()
-			fleet := control.NewFleet(control.Member{State: cfg.State, Name: a.flags.WithEnvironment().Name})
+			fleet := control.NewFleet(control.Member{State: cfg.State, Name: a.given().Name})
 			defer fleet.Close()
 			found, err := fleet.Pipelines(ctx)
 			if err != nil {

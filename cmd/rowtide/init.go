@@ -34,7 +34,7 @@ standard output. Passwords are written as references to environment variables.`,
 }
 
 func (a *app) init(ctx context.Context) error {
-	given := a.flags.WithEnvironment()
+	given := a.given()
 	path := cmp.Or(given.File, config.DefaultFile)
 	if _, err := os.Lstat(path); err == nil && path != standardOutput {
 		return usagef("%s already exists: remove it, name another file with -c, or print to the standard output with -c -", path)

@@ -5,15 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 
 	"github.com/rowtide/rowtide/engine"
 	"github.com/rowtide/rowtide/internal/control"
 	"github.com/rowtide/rowtide/internal/report"
 )
-
-// softMemoryLimit makes the collector work harder before the heap doubles past what batches need.
-const softMemoryLimit = 200 << 20
 
 // Exit statuses, which scripts rely on.
 const (
@@ -24,9 +20,7 @@ const (
 )
 
 func main() {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(softMemoryLimit)
-	}
+	limitMemory(engine.DefaultMemory)
 	os.Exit(newApp(os.Stdin, os.Stdout, os.Stderr).execute(os.Args[1:]))
 }
 

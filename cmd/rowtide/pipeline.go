@@ -15,7 +15,7 @@ import (
 )
 
 func (a *app) load(scope config.Scope) (*config.Config, error) {
-	cfg, err := config.Load(a.flags.WithEnvironment(), scope)
+	cfg, err := config.Load(a.given(), scope)
 	if err != nil {
 		return nil, usageError{err}
 	}

@@ -29,12 +29,16 @@ func showProgress(w io.Writer, dir, name string) (log *slog.Logger, stop func())
 	terminal, ok := w.(*os.File)
 	if !ok || !canDraw(terminal) {
 		log = newLogger(w)
-		polling.Go(func() { poll(ctx, dir, name, logInterval, func(g glance) { log.Info("progress", g.attributes()...) }) })
+		polling.Go(func() { logProgress(ctx, log, dir, name) })
 		return log, func() { cancel(); polling.Wait() }
 	}
 	b := newBars(w, drawOn(terminal))
 	polling.Go(func() { poll(ctx, dir, name, barInterval, b.show) })
 	return newLogger(b), func() { cancel(); polling.Wait(); b.close() }
+}
+
+func logProgress(ctx context.Context, log *slog.Logger, dir, name string) {
+	poll(ctx, dir, name, logInterval, func(g glance) { log.Info("progress", g.attributes()...) })
 }
 
 // poll passes over what it cannot read: the state may not exist yet, and the engine reports real faults in it.

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -23,7 +25,10 @@ type app struct {
 	interactive bool
 
 	flags config.Given
-	json  bool
+	// files holds each -c.
+	files  []string
+	memory string
+	json   bool
 	// started is true once the command line has been accepted.
 	started bool
 }
@@ -48,7 +53,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 3 differences, 75
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			err := cmd.ValidateFlagGroups()
+			err := cmp.Or(cmd.ValidateFlagGroups(), a.checkFiles(cmd))
 			a.started = err == nil
 			return err
 		},
@@ -58,7 +63,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 3 differences, 75
 	root.SetErr(a.stderr)
 
 	flags := root.PersistentFlags()
-	flags.VarP(once{&a.flags.File}, "config", "c", "the configuration `FILE` (default rowtide.yaml, if present)")
+	flags.StringArrayVarP(&a.files, "config", "c", nil, "the configuration `FILE` (default rowtide.yaml, if present); run takes several")
 	flags.Var(once{&a.flags.Source}, "source", "the database to read, as a postgres://, mysql:// or mariadb:// `URL`")
 	flags.Var(once{&a.flags.Sink}, "sink", "where to write: a clickhouse://, http://, https:// or kafka:// `URL`, file:FOLDER, discard, or stdout (the default)")
 	flags.StringArrayVar(&a.flags.Tables, "tables", nil, "a `LIST` of tables and patterns, such as 'orders,sales.*,!sales.tmp_*'")
@@ -81,6 +86,25 @@ func version() string {
 	return "(devel)"
 }
 
+func (a *app) checkFiles(cmd *cobra.Command) error {
+	switch {
+	case slices.Contains(a.files, ""):
+		return errors.New("--config is empty")
+	case len(a.files) > 1 && cmd.Name() != "run":
+		return errors.New("--config is given twice, and only `run` takes several pipelines")
+	}
+	return nil
+}
+
+// given returns the settings that outrank the first file.
+func (a *app) given() config.Given {
+	g := a.flags
+	if len(a.files) > 0 {
+		g.File = a.files[0]
+	}
+	return g.WithEnvironment()
+}
+
 // once is a flag that takes one value. An empty one is most often an unset shell variable, and falling back to the
 // default would then act on another pipeline.
 type once struct{ value *string }
@@ -93,7 +117,7 @@ func (o once) Set(value string) error {
 	case value == "":
 		return errors.New("is empty")
 	case *o.value != "":
-		return errors.New("is given twice; a process serves one pipeline")
+		return errors.New("is given twice")
 	}
 	*o.value = value
 	return nil

@@ -25,38 +25,61 @@ func (a *app) runCommand() *cobra.Command {
 		Use:   "run",
 		Short: "Replicate until stopped",
 		Long: `Checks the source and the sink, loads the tables, and follows the log until stopped.
+With several -c it runs a pipeline for each file, and starts one that fails again while the others go on.
 Meanwhile it serves the console, the API and metrics on --listen.
 The first Ctrl-C or SIGTERM stops cleanly. A second one stops at once, which loses nothing either.
 With the sink stdout, it also stops when the reader closes the pipe.`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := a.open(config.Everything)
+			all, err := a.openAll()
+			for _, cfg := range all {
+				defer cfg.Close()
+			}
+			if err == nil {
+				err = a.shareMemory(all...)
+			}
 			if err != nil {
 				return err
 			}
-			defer cfg.Close()
 			settings, err := flags.settings(cmd)
 			if err != nil {
 				return err
 			}
-			if settings.Listen == off {
-				return a.replicate(cmd.Context(), cfg, engine.Run)
-			}
-			server, err := listenFor(cmd.Context(), settings, cfg)
-			if err != nil {
-				return err
-			}
-			fleet := control.NewFleet(control.Member{State: cfg.State, Name: cfg.Name})
-			defer fleet.Close()
-			return a.replicate(cmd.Context(), cfg, func(ctx context.Context, c engine.Config) error {
-				stop := server.Start(fleet, fleet.Replicating, c.Logger)
-				defer stop()
-				return engine.Run(ctx, c)
-			})
+			return a.run(cmd.Context(), all, settings)
 		},
 	}
 	flags.add(cmd, "serve the console on this `ADDRESS`, or off")
+	a.memoryFlag(cmd)
 	return cmd
+}
+
+func (a *app) run(ctx context.Context, all []*config.Config, settings console.Settings) error {
+	serve := func(*slog.Logger) (stop func()) { return func() {} }
+	if settings.Listen != off {
+		server, err := listenFor(ctx, settings, all[0])
+		if err != nil {
+			return err
+		}
+		var members []control.Member
+		for _, cfg := range all {
+			members = append(members, control.Member{State: cfg.State, Name: cfg.Name})
+		}
+		fleet := control.NewFleet(members...)
+		defer fleet.Close()
+		serve = func(log *slog.Logger) func() { return server.Start(fleet, fleet.Replicating, log) }
+	}
+	if len(all) == 1 {
+		return a.replicate(ctx, all[0], func(ctx context.Context, c engine.Config) error {
+			defer serve(c.Logger)()
+			return engine.Run(ctx, c)
+		})
+	}
+	log := newLogger(a.stderr)
+	ctx, release := untilSignal(ctx, log)
+	defer release()
+	defer serve(log)()
+	runSeveral(ctx, all, log)
+	return nil
 }
 
 // listenFor opens the console's port. If that is taken, the likeliest holder is the same pipeline, and the claim then

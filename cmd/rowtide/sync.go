@@ -30,6 +30,7 @@ It exits with 0 if every table is then up to date, 75 if work is left for the ne
 		},
 	}
 	cmd.Flags().Var(once{&maxDuration}, "max-duration", "end the run as deferred after this `DURATION`, such as 15m")
+	a.memoryFlag(cmd)
 	a.jsonFlag(cmd, "print the status afterwards, as JSON; not with the sink stdout")
 	return cmd
 }
@@ -40,6 +41,9 @@ func (a *app) sync(ctx context.Context, limit time.Duration) error {
 		return err
 	}
 	defer cfg.Close()
+	if err := a.shareMemory(cfg); err != nil {
+		return err
+	}
 	if a.json && cfg.WritesStdout() {
 		return usagef("--json would mix the status with the events on standard output: name another sink, or run `rowtide status --json` afterwards")
 	}

@@ -41,7 +41,7 @@ func (c *Config) decode(root value, g Given, scope Scope) error {
 		"auto_reload":      when(all, c.readAutoReload),
 		"on_schema_change": when(all, parsed(&c.StopOnSchemaChange, parseSchemaChange)),
 		"verify":           when(all, c.readVerify),
-		"max_retained_log": when(all, parsed(&c.MaxRetainedLog, parseSize)),
+		"max_retained_log": when(all, parsed(&c.MaxRetainedLog, ParseSize)),
 		"history":          when(all, parsed(&c.History, whole[int](1, math.MaxInt32))),
 		"flush_interval":   when(all, parsed(&c.FlushInterval, duration(time.Millisecond))),
 	})
@@ -103,7 +103,7 @@ func quota(q *engine.Quota) reader {
 	return func(v value) error {
 		err := v.fields(keys{
 			"rows":  parsed(&q.Rows, whole[int64](1, math.MaxInt64)),
-			"bytes": parsed(&q.Bytes, parseSize),
+			"bytes": parsed(&q.Bytes, ParseSize),
 			"per":   parsed(&q.Per, duration(time.Millisecond)),
 		})
 		if err == nil && (q.Per == 0 || q.Rows == 0 && q.Bytes == 0) {

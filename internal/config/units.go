@@ -31,7 +31,8 @@ func parseBool(s string) (bool, error) {
 	return false, fmt.Errorf("must be true or false, not %s", quote(s))
 }
 
-func parseSize(s string) (int64, error) {
+// ParseSize reads a number of bytes with its unit.
+func ParseSize(s string) (int64, error) {
 	n, err := humanize.ParseBytes(s)
 	// The library drops commas, and would read 1,5GiB as 15GiB.
 	if err != nil || n == 0 || n > math.MaxInt64 || strings.Contains(s, ",") {

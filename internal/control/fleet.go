@@ -67,22 +67,19 @@ func (f *Fleet) Readable(ctx context.Context) bool {
 	return err == nil
 }
 
-// Replicating reports whether every member is served by a process, has started, and has not failed.
-// A paused one counts, or a service that follows readiness would cut off the request to resume.
+// Replicating reports whether some member is served by a process, has started, and has not failed. A paused one counts,
+// and one that fails does not spoil the rest, or a service that follows readiness would cut off the requests that mend them.
 func (f *Fleet) Replicating(ctx context.Context) bool {
-	for _, m := range f.members {
+	return slices.ContainsFunc(f.members, func(m Member) bool {
 		s, err := f.open(ctx, m.State)
 		if err != nil || !s.Running(m.Name) {
 			return false
 		}
 		all, err := s.Pipelines(ctx)
-		if err != nil || !slices.ContainsFunc(all, func(p state.Pipeline) bool {
+		return err == nil && slices.ContainsFunc(all, func(p state.Pipeline) bool {
 			return p.Name == m.Name && !p.Failed && (p.Paused || !p.Checkpoint.IsZero())
-		}) {
-			return false
-		}
-	}
-	return true
+		})
+	})
 }
 
 func (f *Fleet) list(ctx context.Context, m Member) (found []Pipeline, err error) {

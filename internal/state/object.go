@@ -32,6 +32,8 @@ type Object struct {
 	// Whole is true if the destination holds everything up to the checkpoint.
 	Whole  bool       `json:"whole,omitempty"`
 	Offset lsn.Offset `json:"offset,omitzero"`
+	// Seen is a position value. The destination may show commits below it that Exposed does not cover.
+	Seen uint64 `json:"seen,omitempty"`
 	// Loads counts the floors so far.
 	Loads uint32 `json:"loads,omitempty"`
 	// Line is the sweep line: no row below it belongs in the destination.

@@ -62,6 +62,8 @@ type Pipeline struct {
 	Checkpoint lsn.Offset `json:"checkpoint,omitzero"`
 	// LastEvent is the last transaction at or below the checkpoint that changed an object.
 	LastEvent lsn.Offset `json:"last_event,omitzero"`
+	// Exposed is the end of the last transaction whose rows may be in the sink. It is saved before they are written.
+	Exposed lsn.Position `json:"exposed,omitzero"`
 	// Offset is LastEvent as of the end of the last incremental job.
 	Offset lsn.Offset `json:"offset,omitzero"`
 	// CompleteThrough is the source's time up to which every object is loaded.

@@ -25,6 +25,8 @@ type captureState struct {
 	prepared bool
 	kept     bool // the log is not rowtide's to give up
 	retryAt  time.Time
+	// rejoining is true from a failover until the new log is found, and forked once it has proved to lack history.
+	rejoining, forked bool
 }
 
 // Wanted is a table that the configuration chooses.
@@ -120,11 +122,12 @@ func (c *Core) Started(at lsn.Offset, attached []Attachment) {
 		if c.detach(o); o.Load.Pending() {
 			c.rewind(o)
 		}
+		o.Seen = 0
 	}
 	c.Checkpoint, c.LastEvent, c.Offset = at, at, at
 	c.capture.observed, c.Renew, c.Guard, c.Retained = false, false, "", 0
-	c.log.ends, c.log.resumeAt, c.Broken, c.run.awaited = nil, time.Time{}, false, 0
-	c.log.gen++
+	c.Broken, c.capture.forked = false, false
+	c.restartLog()
 	for _, a := range attached {
 		o := c.Find(a.Table.ID())
 		c.attach(o, a)
@@ -132,9 +135,16 @@ func (c *Core) Started(at lsn.Offset, attached []Attachment) {
 	}
 }
 
+// restartLog forgets what belongs to the last epoch's log.
+func (c *Core) restartLog() {
+	c.log.ends, c.log.resumeAt, c.run.awaited = nil, time.Time{}, 0
+	c.log.gen++
+}
+
 // NotPrepared reports why Prepare failed.
 func (c *Core) NotPrepared(err error) {
 	switch {
+	case !c.NeedsStart() && c.failedOver(err):
 	case errors.Is(err, change.ErrHistoryLost):
 		c.fail(withResyncAdvice(err))
 	case stopsPipeline(err), c.Checkpoint.IsZero() && !limited(err):
@@ -187,6 +197,9 @@ func (c *Core) Observed(t Task, s source.Status, asked time.Time, err error) {
 }
 
 func (c *Core) loseHistory(err error) {
+	if c.failedOver(err) {
+		return
+	}
 	switch c.Broken = true; {
 	case c.Renew:
 		c.capture.prepared = false

@@ -64,6 +64,7 @@ func (c *Core) syncNow() {
 // resync reloads the named objects, or all.
 func (c *Core) resync(names []string) {
 	c.Renew = c.Renew || len(names) == 0 || c.Guard == state.Released
+	c.capture.rejoining = c.capture.rejoining && !c.Renew
 	if c.NeedsStart() {
 		c.capture.prepared = false
 	}

@@ -23,6 +23,7 @@ const (
 	Watch   Kind = "watch"   // polls the source: Observed, Drifted, Lost, Prepared
 	Prepare Kind = "prepare" // checks everything, and starts capture if need be: Started, Prepared, NotPrepared
 	Release Kind = "release" // gives up the log: Released
+	Rejoin  Kind = "rejoin"  // finds the log after a failover, once every other task has returned: Rejoined, NotRejoined
 	Evolve  Kind = "evolve"  // takes up the changes that Changing lists: Planned, Altered, Replaced, Dropped, NotEvolved
 	Attach  Kind = "attach"  // readies the loads that Awaiting lists: Attached, Setback
 	Fence   Kind = "fence"   // finds their floor: Fenced, Setback
@@ -41,6 +42,9 @@ func (c *Core) Tasks() (tasks []Task) {
 	}
 	if c.Guard == state.Releasing {
 		return []Task{{Kind: Release}}
+	}
+	if c.capture.rejoining {
+		return []Task{{Kind: Rejoin}}
 	}
 	if !c.NeedsStart() {
 		tasks = append(tasks, Task{Kind: Watch, Gen: int64(c.Checkpoint.Epoch)})

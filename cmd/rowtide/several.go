@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rowtide/rowtide/engine"
+	"github.com/rowtide/rowtide/internal/config"
+)
+
+// A pipeline that has failed is started again, since its process cannot be: soon at first, and then seldom.
+const (
+	firstRestart = 5 * time.Second
+	lastRestart  = 5 * time.Minute
+)
+
+// openAll opens the pipeline of each -c, or else the one pipeline, for the caller to close.
+func (a *app) openAll() (all []*config.Config, err error) {
+	if len(a.files) < 2 {
+		cfg, err := a.open(config.Everything)
+		if err != nil {
+			return nil, err
+		}
+		return []*config.Config{cfg}, nil
+	}
+	given := a.given()
+	if given.Source+given.Sink+given.Name != "" || len(given.Tables) > 0 {
+		return nil, usagef("with several files, each names its own source, sink, name and tables: leave out those flags, and unset ROWTIDE_SOURCE and its like")
+	}
+	for _, given.File = range a.files {
+		cfg, err := config.Load(given, config.Everything)
+		if err != nil {
+			return all, usageError{err}
+		}
+		if i := slices.IndexFunc(all, func(other *config.Config) bool { return other.Name == cfg.Name }); i >= 0 {
+			return all, usagef("%s and %s are both the pipeline %q: give one of them another `name`", a.files[i], given.File, cfg.Name)
+		}
+		if cfg.WritesStdout() {
+			return all, usagef("%s writes to standard output, which takes a process of its own: give it a `sink`", given.File)
+		}
+		if err := cfg.Open(); err != nil {
+			return all, usagef("%s: %w", given.File, err)
+		}
+		all = append(all, cfg)
+	}
+	return all, nil
+}
+
+// runSeveral runs each pipeline until ctx ends.
+func runSeveral(ctx context.Context, all []*config.Config, log *slog.Logger) {
+	var pipelines sync.WaitGroup
+	for _, cfg := range all {
+		cfg.Logger = log.With("pipeline", cfg.Name)
+		pipelines.Go(func() { keepRunning(ctx, cfg) })
+		pipelines.Go(func() { logProgress(ctx, log, cfg.State, cfg.Name) })
+	}
+	pipelines.Wait()
+}
+
+func keepRunning(ctx context.Context, cfg *config.Config) {
+	for pause := firstRestart; ; pause = min(2*pause, lastRestart) {
+		began := time.Now()
+		err := engine.Run(ctx, cfg.Config)
+		if ctx.Err() != nil {
+			if err != nil {
+				cfg.Logger.Error("the pipeline did not stop cleanly", "error", err)
+			}
+			return
+		}
+		if time.Since(began) > lastRestart {
+			pause = firstRestart
+		}
+		cfg.Logger.Error("the pipeline has stopped", "error", err, "next_start_in", pause)
+		// A source and a sink serve one run, and must hold no connection meanwhile.
+		cfg.Close()
+		if err := cfg.Open(); err != nil {
+			cfg.Logger.Error("the pipeline cannot be started again", "error", err)
+			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
