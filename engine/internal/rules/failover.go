@@ -59,7 +59,7 @@ func (c *Core) Rejoined(s source.Succession) {
 		case early && o.Table != nil:
 			c.spoil(o, "the source failed over before the log had caught up with this table's load")
 		}
-		o.From, o.Seen, o.Strikes, o.StruckAt = 0, 0, 0, 0
+		o.From, o.Seen, o.Strikes, o.StruckAt = s.At.Value, 0, 0, 0
 	}
 	for name, ch := range c.changes {
 		ch.after = 0

@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 // everything must arrive.
 func TestRandomEvents(t *testing.T) {
 	names := []string{"s.a", "s.b", "s.c"}
-	faults := []string{"limit", "down", "fence", "stall log", "discover"}
+	faults := []string{"limit", "down", "fence", "stall log", "discover", "failover", "failover", "short"}
 	for _, name := range names {
 		for _, kind := range []string{"limit ", "refuse ", "crowded ", "stall ", "stale ", "unlogged ", "keyless "} {
 			faults = append(faults, kind+name)

@@ -79,6 +79,7 @@ var (
 	errOutage  = &change.Error{Class: change.Transient, Err: errors.New("the sink is down")}
 	errRefused = change.TableErrorf("the sink refuses the rows")
 	errLost    = fmt.Errorf("%w: the slot is gone", change.ErrHistoryLost)
+	errMoved   = fmt.Errorf("%w: another server answers", change.ErrFailedOver)
 	errChanged = change.TableErrorf("%w: a column was added", change.ErrTableChanged)
 )
 
@@ -214,6 +215,8 @@ func (w *world) step(t Task) bool {
 			w.retained = 0
 		}
 		w.apply(func(c *Core) { c.Released(gone, nil) })
+	case Rejoin:
+		w.rejoin()
 	case Evolve:
 		w.evolve()
 	case Verify:
@@ -244,6 +247,8 @@ func (w *world) watch(t Task) {
 	var err error
 	if w.faults["lost"] {
 		err = errLost
+	} else if w.faults["failover"] {
+		err = errMoved
 	} else if w.faults["limit"] {
 		err = errLimit
 	}
@@ -252,6 +257,21 @@ func (w *world) watch(t Task) {
 		if c.Reading() {
 			w.inspect(w.end)
 		}
+	})
+}
+
+// rejoin meets a server that has all of the log, unless it is "short" and vouches only for the checkpoint, or "forked".
+func (w *world) rejoin() {
+	w.apply(func(c *Core) {
+		if w.faults["forked"] {
+			c.NotRejoined(fmt.Errorf("%w: the new server lacks commits that were replicated", change.ErrHistoryLost))
+			return
+		}
+		next := source.Succession{Memo: c.Memo, At: c.Checkpoint, Kept: w.end}
+		if delete(w.faults, "failover"); w.faults["short"] {
+			next.Kept = c.Checkpoint.Value
+		}
+		c.Rejoined(next)
 	})
 }
 
@@ -331,6 +351,7 @@ func (w *world) prepare() {
 			at.Epoch = c.Checkpoint.Epoch + 1
 			delete(w.faults, "lost")
 			delete(w.faults, "damaged")
+			delete(w.faults, "failover")
 			c.Prepared(wanted, nil)
 			c.Started(at, nil)
 		default:
@@ -390,6 +411,7 @@ func (w *world) loadChunk(t Task) bool {
 				w.fatalf("the load of %s ends with %d of %d rows at its floor", o.Name, n, tab.rows)
 			}
 			tab.covered = o.Load.Floor.Value
+			c.Saw(o.Name, c.stamp(w.offset(w.end)).Position)
 			c.Loaded(t, version)
 			if line := c.Find(o.Name).Line; line != version || line.Compare(o.Line) <= 0 {
 				w.fatalf("the load of %s at %v takes its sweep line from %v to %v", o.Name, version, o.Line, line)
@@ -446,6 +468,8 @@ func (w *world) follow(t Task) bool {
 	switch {
 	case w.faults["lost"], w.faults["damaged"]:
 		return end(errLost)
+	case w.faults["failover"]:
+		return end(errMoved)
 	case w.faults["limit"]:
 		return end(errLimit)
 	case w.faults["stall log"], p.flushed && p.at == w.end && c.Continuous():
