@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -49,7 +48,6 @@ Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 3 differences, 75
 		Example: `  rowtide run --source postgres://app@localhost/shop | jq .after
   rowtide run --source postgres://app@localhost/shop --sink clickhouse://localhost:9000/shop
   rowtide run --source mysql://app@localhost/shop --sink kafka://localhost:9092/shop`,
-		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
@@ -73,17 +71,10 @@ Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 3 differences, 75
 	root.AddCommand(
 		a.runCommand(), a.syncCommand(), a.checkCommand(), a.initCommand(), a.statusCommand(), a.jobsCommand(),
 		a.offsetCommand(), a.resyncCommand(), a.pauseCommand(), a.resumeCommand(), a.cancelCommand(), a.verifyCommand(),
-		a.consoleCommand(), a.dropCommand(), completionCommand(),
+		a.consoleCommand(), a.dropCommand(), a.versionCommand(root), completionCommand(),
 	)
 	a.completeFlags(root)
 	return root
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }
 
 func (a *app) checkFiles(cmd *cobra.Command) error {

@@ -5,7 +5,7 @@ import "github.com/prometheus/client_golang/prometheus"
 // These names and labels are a promise to dashboards and alerts: add to them, but change none.
 // What is unknown has no series, since a 0 would be taken for a measurement.
 var (
-	buildInfo     = gauge("build_info", "Always 1. The labels describe the binary that serves these metrics.", "version", "revision", "goversion")
+	buildInfo     = gauge("build_info", "Always 1. The labels describe the binary that serves these metrics.", "version", "revision", "goversion", "platform")
 	stateReadable = gauge("state_readable", "1 if all saved state could be read for this scrape, and otherwise 0.")
 
 	pipelineReadable = gauge("pipeline_readable", "1 if the pipeline's state could be read. At 0 it has no other series.", "pipeline")

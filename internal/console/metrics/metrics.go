@@ -8,8 +8,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"runtime"
-	"runtime/debug"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -18,6 +16,7 @@ import (
 
 	"github.com/rowtide/rowtide/internal/control"
 	"github.com/rowtide/rowtide/internal/store"
+	"github.com/rowtide/rowtide/internal/version"
 )
 
 // readTimeout ends a scrape's reads once Prometheus has long given up on it.
@@ -43,7 +42,8 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
 	defer cancel()
 	out := output{metrics: metrics}
-	out.put(buildInfo, 1, build()...)
+	build := version.Current()
+	out.put(buildInfo, 1, build.Version, build.Revision(), build.Go, build.Platform)
 
 	pipelines, err := c.fleet.Pipelines(ctx)
 	readable := err == nil
@@ -60,20 +60,4 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		saved.collect(out.with(p.Name))
 	}
 	out.put(stateReadable, truth(readable))
-}
-
-// build returns the labels of buildInfo.
-func build() []string {
-	version, revision := "(devel)", "unknown"
-	if info, ok := debug.ReadBuildInfo(); ok {
-		if info.Main.Version != "" {
-			version = info.Main.Version
-		}
-		for _, s := range info.Settings {
-			if s.Key == "vcs.revision" {
-				revision = s.Value
-			}
-		}
-	}
-	return []string{version, revision, runtime.Version()}
 }
