@@ -7,6 +7,8 @@
 #   export ROWTIDE_TEST_CLICKHOUSE=clickhouse://rowtide:rowtide@127.0.0.1:9000
 #   export ROWTIDE_TEST_KAFKA=kafka://127.0.0.1:9092
 #
+# `docker compose up --wait rowtide` instead builds rowtide, and has it replicate PostgreSQL into ClickHouse.
+#
 # The passwords are no secret, so the ports are open to this machine only.
 name: rowtide
 
@@ -109,3 +111,53 @@ services:
       test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server=127.0.0.1:9092, --list]
       interval: 5s
       retries: 24
+
+  # rowtide refuses a database that has no table.
+  seed:
+    profiles: [rowtide]
+    image: postgres:18.6
+    command:
+      - psql
+      - postgres://postgres:rowtide@postgres:5432/postgres
+      - --command=CREATE TABLE IF NOT EXISTS orders (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, item text NOT NULL)
+    depends_on:
+      postgres: {condition: service_healthy}
+
+  rowtide:
+    profiles: [rowtide]
+    build: .
+    command: [run]
+    environment:
+      ROWTIDE_SOURCE: postgres://postgres:rowtide@postgres:5432/postgres
+      ROWTIDE_SINK: clickhouse://rowtide:rowtide@clickhouse:9000/shop
+      ROWTIDE_NAME: shop
+      ROWTIDE_STATE: /var/lib/rowtide/state
+      ROWTIDE_LISTEN: :8484
+      ROWTIDE_TOKEN: rowtide-compose-token
+      ROWTIDE_ALLOW_HOST: rowtide
+    ports:
+      - 127.0.0.1:8484:8484
+    volumes:
+      - state:/var/lib/rowtide
+      - tmp:/tmp
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    # Half as much again as the default budget.
+    mem_limit: 384m
+    restart: on-failure
+    # A clean stop can outlast the default 10 s.
+    stop_grace_period: 30s
+    healthcheck:
+      # The image has no HTTP client. This passes once the pipeline has state.
+      test: [CMD, rowtide, status]
+      interval: 5s
+      retries: 24
+    depends_on:
+      seed: {condition: service_completed_successfully}
+      clickhouse: {condition: service_healthy}
+
+volumes:
+  state:
+  # Not a tmpfs, whose files would count as memory.
+  tmp:
