@@ -8,6 +8,7 @@ SINK      ?= clickhouse
 FAULTS    ?= 1000
 SEED      ?= 0
 PAIR      ?=
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 GOLANGCI_LINT_VERSION := 2.12.2
 SHELLCHECK_VERSION    := 0.11.0
@@ -25,10 +26,13 @@ GO_TEST := go test -p 2 -parallel 4 -count 1 -timeout 12m $(TESTFLAGS)
 # Everything is built as it is released. For the race detector: make test CGO_ENABLED=1 TESTFLAGS=-race
 export CGO_ENABLED := 0
 
-.PHONY: build test test-matrix soak lint lint-web lint-deploy demo bench
+.PHONY: build dist test test-matrix test-deploy soak lint lint-web lint-deploy demo bench
 
 build:
 	go build -trimpath -o bin/rowtide ./cmd/rowtide
+
+dist:
+	deploy/dist.sh $(PLATFORMS)
 
 test:
 	$(GO_TEST) $(PKGS)
@@ -41,14 +45,17 @@ test-matrix:
 	ROWTIDE_TEST_MYSQL_VERSION=8.4 $(GO_TEST) ./source ./source/mysql/... ./integration/...
 	$(GO_TEST) -tags debezium -run Debezium ./integration ./bench
 
+test-deploy:
+	$(GO_TEST) -tags deploy ./deploy
+
 # Every wait in the suite has its own limit, so the whole needs none.
 soak:
 	go test ./integration -v -parallel 4 -count 1 -timeout 0 -run '^TestFaults$$/$(PAIR)' -faults $(FAULTS) -seed $(SEED)
 
 lint: $(LINTERS)/.complete
 	go vet $(PKGS)
-	$(LINTERS)/bin/golangci-lint run --build-tags promtool $(PKGS)
-	$(LINTERS)/bin/shellcheck .ci/run
+	$(LINTERS)/bin/golangci-lint run --build-tags promtool,deploy $(PKGS)
+	$(LINTERS)/bin/shellcheck .ci/run deploy/dist.sh
 
 ifneq ($(filter ./... ./internal/... ./internal/console%,$(PKGS)),)
 lint: lint-web lint-deploy
