@@ -56,16 +56,20 @@ func OwnPostgres(t testing.TB, settings ...string) *PGDatabase {
 	t.Helper()
 	s, err := StartPostgres(t.Context(), append([]string{noFsync}, settings...)...)
 	must(t, err)
+	s.closeAtCleanup(t)
+	db, err := s.CreateDatabase(t.Context(), UniqueName("test"))
+	must(t, err)
+	db.Exec(t, dictionarySQL)
+	return db
+}
+
+func (s *PGServer) closeAtCleanup(t testing.TB) {
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("end of PostgreSQL's log:\n%s", s.ws.logTail())
 		}
 		must(t, s.Close())
 	})
-	db, err := s.CreateDatabase(t.Context(), UniqueName("test"))
-	must(t, err)
-	db.Exec(t, dictionarySQL)
-	return db
 }
 
 // Exec runs statements on a new connection. Several form one transaction,

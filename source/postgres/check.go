@@ -18,9 +18,9 @@ const oldestMajor = 14
 
 // settings is what the server and the role allow. Names are quoted.
 type settings struct {
-	Major                int
 	Level, Encoding      string
 	Standbys             string
+	Physical             standbys
 	Slots, UsedSlots     int
 	Senders, UsedSenders int
 	Role, Database       string
@@ -32,9 +32,9 @@ type settings struct {
 }
 
 const settingsSQL = `SELECT json_build_object(
-	'major', current_setting('server_version_num')::int / 10000,
 	'level', current_setting('wal_level'), 'encoding', current_setting('server_encoding'),
 	'standbys', current_setting('synchronous_standby_names'),
+	'physical', (` + standbysSQL + `),
 	'slots', current_setting('max_replication_slots')::int, 'usedslots', (SELECT count(*) FROM pg_replication_slots),
 	'senders', current_setting('max_wal_senders')::int, 'usedsenders', (SELECT count(*) FROM pg_stat_replication),
 	'role', quote_ident(current_user), 'database', quote_ident(current_database()),
@@ -54,7 +54,7 @@ func (f *findings) add(fix, sql, format string, args ...any) *change.Problem {
 
 // Check lists what is wrong with the server, the role, the publication, the tables and the slot.
 func (s *Source) Check(ctx context.Context, memoText string, tables []*change.Table) ([]change.Problem, error) {
-	m, err := readMemo(memoText)
+	m, err := s.recall(memoText)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,8 @@ func (s *Source) Check(ctx context.Context, memoText string, tables []*change.Ta
 	if err != nil {
 		return nil, err
 	}
-	if memoText != "" && !v.Standby {
+	// Status reports a failover, which need not stand in the way.
+	if memoText != "" && !v.succeeds(m) {
 		err = v.intact(m)
 	} else if memoText == "" && v.ownsPublication() {
 		err = v.orphaned()
@@ -78,8 +79,8 @@ func (s *Source) check(ctx context.Context, m memo, tables []*change.Table) (v *
 	if v, err = s.survey(ctx, s.slot, s.publication); err != nil {
 		return nil, nil, err
 	}
-	if c.Major < oldestMajor {
-		f.add("upgrade the server", "", "PostgreSQL %d is too old: rowtide needs %d or later", c.Major, oldestMajor)
+	if v.Major < oldestMajor {
+		f.add("upgrade the server", "", "PostgreSQL %d is too old: rowtide needs %d or later", v.Major, oldestMajor)
 		return v, f, nil
 	}
 	var pairs []catalog.Pair
@@ -96,6 +97,7 @@ func (s *Source) check(ctx context.Context, m memo, tables []*change.Table) (v *
 	for _, p := range pairs {
 		f.table(v, &c, p)
 	}
+	f.failover(v, m, c.Physical)
 	f.slot(v, m)
 	return v, f, nil
 }
@@ -104,9 +106,6 @@ var standbyName = regexp.MustCompile(`"[^"]*"|[^\s,()]+`)
 
 func (f *findings) server(v *survey, c *settings) {
 	const restart = "then restart the server"
-	if v.Standby {
-		f.add("point the source URL at the primary", "", "the server is a standby")
-	}
 	if c.Level != "logical" {
 		f.add("run this, then restart the server", "ALTER SYSTEM SET wal_level = logical;", "wal_level is %s, and must be logical", c.Level)
 	}

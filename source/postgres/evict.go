@@ -21,7 +21,7 @@ const evictSQL = `SELECT coalesce(bool_or(pg_terminate_backend(pid)), false)
 // Evict ends the sender that holds the pipeline's slot, unless it serves another program. A predecessor's other
 // sessions look like those of any pipeline, and are left to their timeouts.
 func (s *Source) Evict(ctx context.Context, memoText string) error {
-	m, err := readMemo(memoText)
+	m, err := s.recall(memoText)
 	if err != nil || memoText == "" {
 		return err
 	}

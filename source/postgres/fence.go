@@ -34,20 +34,24 @@ const oldestSQL = `SELECT coalesce((SELECT description FROM (` + runningSQL + `)
 const visibleSQL = `SELECT coalesce(bool_and(pg_visible_in_snapshot((now + ((id - now + 2147483648) & 4294967295) - 2147483648)::text::xid8, s)), true)
 	FROM pg_current_snapshot() s, LATERAL (SELECT pg_snapshot_xmax(s)::text::int8) present(now), unnest($1::int8[]) id`
 
-// Mark returns the end of the log once that is flushed. It writes to the log only if it is not.
-func (s *Source) Mark(ctx context.Context) (lsn.Offset, error) {
-	end, flushed, err := s.logEnd(ctx)
-	if err == nil && !flushed {
-		err = s.pool.Exec(ctx, flushSQL)
-	}
-	return end, err
-}
+// logEndSQL also tells whether the server waits for any standby.
+const logEndSQL = `SELECT statement_timestamp(), ` + endSQL + `, ` + flushedSQL + `,
+	coalesce(current_setting('synchronized_standby_slots', true), '') <> ''`
 
-func (s *Source) logEnd(ctx context.Context) (end lsn.Offset, flushed bool, err error) {
+// Mark returns the end of the log once that is flushed, also by the standbys that the slot waits for. It writes to the
+// log only if it is not.
+func (s *Source) Mark(ctx context.Context) (lsn.Offset, error) {
 	var now time.Time
-	var inserted, durable uint64
-	err = s.pool.Row(ctx, "SELECT statement_timestamp(), "+endSQL+", "+flushedSQL, nil, &now, &inserted, &durable)
-	return offset(inserted, now), durable >= inserted, err
+	var end, flushed uint64
+	var awaited bool
+	err := s.followedRow(ctx, logEndSQL, nil, &now, &end, &flushed, &awaited)
+	if err == nil && flushed < end {
+		err = s.followedRow(ctx, flushSQL, nil, nil)
+	}
+	if err == nil && awaited {
+		err = s.awaitStandbys(ctx, end)
+	}
+	return offset(end, now), err
 }
 
 // Fence takes the end of the log, then a transaction id, and waits for every transaction with a lower id.
@@ -55,17 +59,18 @@ func (s *Source) logEnd(ctx context.Context) (end lsn.Offset, flushed bool, err 
 // The position alone is no fence: a commit is logged before it is visible, for as long as a synchronous standby
 // takes. Nor is a snapshot's list of running transactions, which omits the newest until a later one has ended.
 func (s *Source) Fence(ctx context.Context, waiting func(blocker string)) (lsn.Offset, error) {
-	end, _, err := s.logEnd(ctx)
-	if err != nil {
+	var now time.Time
+	var end uint64
+	if err := s.followedRow(ctx, logEndSQL, nil, &now, &end, nil, nil); err != nil {
 		return lsn.Offset{}, err
 	}
 	var id int64
-	if err := s.pool.Row(ctx, flushSQL, nil, &id); err != nil {
+	if err := s.followedRow(ctx, flushSQL, nil, &id); err != nil {
 		return lsn.Offset{}, err
 	}
-	return end, poll(ctx, func(waited time.Duration) (bool, error) {
+	return offset(end, now), poll(ctx, func(waited time.Duration) (bool, error) {
 		var blocker string
-		err := s.pool.Row(ctx, blockerSQL, []any{id}, &blocker)
+		err := s.followedRow(ctx, blockerSQL, []any{id}, &blocker)
 		if blocker != "" && waited >= patience && waiting != nil {
 			waiting(blocker)
 		}
@@ -76,7 +81,7 @@ func (s *Source) Fence(ctx context.Context, waiting func(blocker string)) (lsn.O
 // awaitVisible waits until new snapshots see transactions that the log has delivered.
 func (s *Source) awaitVisible(ctx context.Context, ids []int64) error {
 	return poll(ctx, func(time.Duration) (visible bool, err error) {
-		err = s.pool.Row(ctx, visibleSQL, []any{ids}, &visible)
+		err = s.followedRow(ctx, visibleSQL, []any{ids}, &visible)
 		return visible, err
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/rowtide/rowtide/change"
+	"github.com/rowtide/rowtide/source/postgres/internal/session"
 )
 
 func FuzzBound(f *testing.F) {
@@ -24,7 +25,7 @@ func FuzzBound(f *testing.F) {
 }
 
 func FuzzMemo(f *testing.F) {
-	f.Add(memo{origin{"7", 1, 5}, "slot", "publication", true}.String())
+	f.Add(memo{origin{session.Primary{System: "7", Timeline: 1}, 5}, "slot", "publication", true}.String())
 	f.Fuzz(func(t *testing.T, text string) {
 		m, err := readMemo(text)
 		if err != nil || text == "" {

@@ -4,12 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/lsn"
@@ -33,9 +34,12 @@ func (s *Source) Status(ctx context.Context, memoText string, checkpoint func() 
 }
 
 func (s *Source) validate(ctx context.Context, memoText string, checkpoint func() lsn.Position) (*survey, error) {
-	m, err := readMemo(memoText)
+	m, err := s.recall(memoText)
 	if err != nil {
 		return nil, err
+	}
+	if m.System != "" {
+		s.followed.Store(&m.Primary)
 	}
 	v, err := s.survey(ctx, s.slot, s.publication)
 	if err != nil {
@@ -48,6 +52,9 @@ func (s *Source) validate(ctx context.Context, memoText string, checkpoint func(
 	if from > v.Flushed {
 		// The checkpoint is newer than the answer, so the log may have grown in between.
 		later, err := s.survey(ctx, s.slot, s.publication)
+		if err == nil {
+			err = later.intact(m)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -68,7 +75,7 @@ func (s *Source) Follow(ctx context.Context, memoText string, from lsn.Offset, t
 	if from.Token != "" {
 		start.Value = v.Slot.Confirmed
 	}
-	st, err := s.openStream(ctx, m, start.Value)
+	st, err := s.openStream(ctx, v, m, start.Value)
 	if err != nil {
 		return nil, err
 	}
@@ -88,14 +95,27 @@ func (s *Source) Follow(ctx context.Context, memoText string, from lsn.Offset, t
 	return l, nil
 }
 
-func (s *Source) openStream(ctx context.Context, m memo, from uint64) (*stream.Stream, error) {
-	conn, err := s.config.Replication(ctx, stream.Pace)
+// replication opens a replication connection to a primary that was just surveyed.
+func (s *Source) replication(ctx context.Context, p session.Primary, wrap func(net.Conn, time.Duration) net.Conn) (*pgconn.PgConn, error) {
+	conn, err := s.config.Replication(ctx, wrap)
+	if err == nil && session.PrimaryOf(conn) != p {
+		session.Close(conn)
+		return nil, session.Transientf("the replication connection reached another server than the others did")
+	}
+	return conn, err
+}
+
+func (s *Source) openStream(ctx context.Context, v *survey, m memo, from uint64) (*stream.Stream, error) {
+	enable, err := s.lacksFailover(ctx, v, m)
 	if err != nil {
 		return nil, err
 	}
-	system, err := pglogrepl.IdentifySystem(ctx, conn)
-	if err == nil && (system.SystemID != m.System || system.Timeline != m.Timeline) {
-		err = session.Transientf("the replication connection reached another server than the others did")
+	conn, err := s.replication(ctx, m.Primary, stream.Pace)
+	if err != nil {
+		return nil, err
+	}
+	if enable {
+		err = conn.Exec(ctx, enableFailoverCommand(s.slot)).Close()
 	}
 	if err == nil {
 		err = conn.SyncConn(ctx)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -30,6 +31,8 @@ type Source struct {
 
 	config *session.Config
 	pool   *session.Pool
+	// followed is the primary of the last memo that was made or validated.
+	followed atomic.Pointer[session.Primary]
 	// life ends at Close, and takes any open log with it.
 	life context.Context
 	end  context.CancelFunc

@@ -32,7 +32,7 @@ var errSurplus = errors.New("the rest of the COPY is not wanted")
 // The lock comes before the first query. A snapshot older than a rewrite of the table would find it empty.
 // Sorting is discouraged because without statistics the planner would sort a whole range for each chunk of it.
 func (s *Source) snapshot(ctx context.Context, k keyset, f func(*pgx.Conn) error) error {
-	return session.OfTable(k.table.ID(), s.pool.With(ctx, func(conn *pgx.Conn) error {
+	return session.OfTable(k.table.ID(), s.withFollowed(ctx, func(conn *pgx.Conn) error {
 		if _, err := conn.Exec(ctx, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE "+k.relation()+" IN ACCESS SHARE MODE"); err != nil {
 			return err
 		}

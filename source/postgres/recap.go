@@ -29,6 +29,12 @@ func (c commit) token() string {
 	return string(strconv.AppendInt(append(strconv.AppendUint(buf[:0], c.end, 16), '@'), c.micros, 10))
 }
 
+// readToken returns the zero commit for no token.
+func readToken(token string) (c commit) {
+	_, _ = fmt.Sscanf(token, "%x@%d", &c.end, &c.micros)
+	return c
+}
+
 // pass takes in a boundary, which is a commit if that is given.
 func (r *recap) pass(reached uint64, at *commit) error {
 	earlier := r.last
@@ -41,8 +47,7 @@ func (r *recap) pass(reached uint64, at *commit) error {
 	if r.done = true; r.last.end <= r.from.Value {
 		earlier = r.last
 	}
-	var saved commit
-	_, _ = fmt.Sscanf(r.from.Token, "%x@%d", &saved.end, &saved.micros) // with no token there is no recap
+	saved := readToken(r.from.Token)
 	if earlier == saved || earlier == (commit{}) && saved.end <= r.slot {
 		return nil
 	}

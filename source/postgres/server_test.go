@@ -1,16 +1,9 @@
 package postgres_test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
-	"net"
 	"net/url"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -66,30 +59,11 @@ func TestInvalidatedSlot(t *testing.T) {
 	f.requireLost("invalidated")
 }
 
-func TestFailoverAndAnotherServer(t *testing.T) {
-	t.Parallel()
-	db := testbed.OwnPostgres(t)
-	f := setUpOn(t, db, toasted).choose("t").start()
-	before, err := f.Identify(f.Ctx)
-	st.Must(t, err)
-
+func TestAnotherServer(t *testing.T) {
+	f := setUp(t, toasted).choose("t").start()
 	// The testbed's servers are copies of one, so it is the memo that must differ.
 	f.Memo = strings.Replace(f.Memo, `"system":"`, `"system":"1`, 1)
 	f.requireLost("another server")
-	f.hangUp()
-	f.exec(`TRUNCATE t`)
-
-	db.Server.Stop(t, "fast")
-	st.Must(t, os.WriteFile(filepath.Join(db.Server.DataDir, "standby.signal"), nil, 0o644))
-	db.Server.Start(t)
-	f.connect(db.URL)
-	st.Classified(t, f.status(), change.Transient, false)
-	st.Lines(t, f.check(), "the server is a standby")
-	f.exec(`SELECT pg_promote()`)
-	f.requireLost("timeline 2, not 1")
-	after, err := f.Identify(f.Ctx)
-	st.Must(t, err)
-	st.Equal(t, after, before)
 }
 
 // A server that shuts down waits for its readers, and Stop fails if it waits for ever.
@@ -134,30 +108,29 @@ func TestTextThatIsNotUTF8(t *testing.T) {
 func TestTLS(t *testing.T) {
 	t.Parallel()
 	db := testbed.OwnPostgres(t)
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	st.Must(t, err)
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	st.Must(t, err)
-	private, err := x509.MarshalPKCS8PrivateKey(key)
-	st.Must(t, err)
-	for name, block := range map[string]*pem.Block{"server.crt": {Type: "CERTIFICATE", Bytes: certificate}, "server.key": {Type: "PRIVATE KEY", Bytes: private}} {
-		st.Must(t, os.WriteFile(filepath.Join(db.Server.DataDir, name), pem.EncodeToMemory(block), 0o600))
-	}
-	db.Exec(t, `ALTER SYSTEM SET ssl = on`)
-	db.Server.Stop(t, "fast")
-	db.Server.Start(t)
-
 	f := setUpOn(t, db, toasted)
-	f.connect(db.URL + "?sslmode=verify-full&sslrootcert=" + filepath.Join(db.Server.DataDir, "server.crt"))
+	verified := db.URL + "?sslmode=verify-full&sslrootcert=" + db.ServeTLS(t)
+	f.connect(verified)
 	f.choose("t").start().follow().Drain()
 	// A deadline that passes must leave the encrypted stream usable.
 	for room, boundary := st.Boundless(), true; boundary; {
+		var err error
 		boundary, err = f.Log.Next(f.Batches(room), room, time.Now().Add(10*time.Millisecond))
 		st.Must(t, err)
 	}
 	f.exec(`INSERT INTO t VALUES (1, 0, repeat('x', 90000))`)
 	st.Lines(t, st.Show(f.Drain()[0], f.Load(f.Chosen[0])[0]), "c 1 0 x×90000", "r 1 0 x×90000")
+
+	// The pool keeps its connection, so it is the replication connection that meets the other CA's certificate.
+	f.hangUp()
+	db.ServeTLS(t)
+	st.Must(t, f.status())
+	_, followErr := f.TryFollow()
+	f.connect(verified)
+	for _, err := range []error{followErr, f.status()} {
+		st.Fails(t, err, nil, "certificate")
+		st.Classified(t, err, change.Permanent, false)
+	}
 }
 
 func TestRefusedConnections(t *testing.T) {

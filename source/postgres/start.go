@@ -23,7 +23,7 @@ const (
 
 // Start makes the publication and then the slot, except where an administrator has.
 func (s *Source) Start(ctx context.Context, setup source.Setup) (lsn.Offset, error) {
-	old, err := readMemo(setup.Memo)
+	old, err := s.recall(setup.Memo)
 	if err != nil {
 		return lsn.Offset{}, err
 	}
@@ -32,6 +32,8 @@ func (s *Source) Start(ctx context.Context, setup source.Setup) (lsn.Offset, err
 		return lsn.Offset{}, err
 	}
 	m := memo{origin: v.origin, Slot: s.slot, Publication: s.publication, OwnSlot: !v.Slot.Exists || v.ownsSlot(old)}
+	s.config.Reset(m.Primary)
+	s.followed.Store(&m.Primary)
 	if setup.At != "" {
 		return s.takeOver(v, m, setup)
 	}
@@ -105,7 +107,7 @@ func (s *Source) create(ctx context.Context, m memo, setup source.Setup) (lsn.Of
 	}
 	var start uint64
 	if err == nil {
-		if start, err = s.createSlot(ctx, setup.Waiting); err == nil {
+		if start, err = s.createSlot(ctx, v, m, setup.Waiting); err == nil {
 			return offset(start, v.Time), nil
 		}
 	}
@@ -130,8 +132,14 @@ func (s *Source) undo(ctx context.Context, m memo, cause error, published bool) 
 }
 
 // createSlot waits for every open write transaction on the server, and unlike the SQL function holds no snapshot meanwhile.
-func (s *Source) createSlot(ctx context.Context, waiting func(string)) (uint64, error) {
-	conn, err := s.config.Replication(ctx, nil)
+func (s *Source) createSlot(ctx context.Context, v *survey, m memo, waiting func(string)) (uint64, error) {
+	options := "NOEXPORT_SNAPSHOT"
+	if may, err := s.mayFailOver(ctx, v); err != nil {
+		return 0, err
+	} else if may {
+		options = "(SNAPSHOT 'nothing', FAILOVER)"
+	}
+	conn, err := s.replication(ctx, m.Primary, nil)
 	if err != nil {
 		return 0, err
 	}
@@ -144,7 +152,7 @@ func (s *Source) createSlot(ctx context.Context, waiting func(string)) (uint64, 
 		watcher.Go(func() { s.reportOldest(watching, waiting) })
 	}
 	made, err := pglogrepl.CreateReplicationSlot(ctx, conn, session.Ident(s.slot), "pgoutput",
-		pglogrepl.CreateReplicationSlotOptions{Mode: pglogrepl.LogicalReplication, SnapshotAction: "NOEXPORT_SNAPSHOT"})
+		pglogrepl.CreateReplicationSlotOptions{Mode: pglogrepl.LogicalReplication, SnapshotAction: options})
 	if err != nil {
 		return 0, session.Classify(ctx, err)
 	}
@@ -154,7 +162,7 @@ func (s *Source) createSlot(ctx context.Context, waiting func(string)) (uint64, 
 
 // Release drops the slot and the publication if rowtide made them. With no memo it goes by the publication's comment.
 func (s *Source) Release(ctx context.Context, memoText string) ([]string, error) {
-	m, err := readMemo(memoText)
+	m, err := s.recall(memoText)
 	if err != nil {
 		return nil, err
 	}

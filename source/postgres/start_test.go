@@ -174,8 +174,8 @@ func (f *fixture) requireLost(reason string) {
 	_, err := f.TryFollow()
 	st.Fails(f.T, err, change.ErrHistoryLost, reason)
 	st.Must(f.T, f.TryStart(source.Setup{Renew: true}))
-	f.follow().exec(`INSERT INTO t VALUES (1)`)
-	st.Lines(f.T, st.Show(f.Drain()...), "c 1 NULL NULL")
+	f.follow().exec(`INSERT INTO t VALUES (4)`)
+	st.Lines(f.T, st.Show(f.Drain()...), "c 4 NULL NULL")
 }
 
 func TestCheckpointBeyondTheLogIsLostHistory(t *testing.T) {

@@ -7,14 +7,15 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/source/postgres/internal/session"
 )
 
 // origin names one line of history: positions of different origins cannot be compared.
 type origin struct {
-	System   string `json:"system"`
-	Timeline int32  `json:"timeline"`
+	session.Primary
 	Database uint32 `json:"database"`
 }
 
@@ -43,7 +44,7 @@ func (m memo) String() string {
 // survey is the server, with one slot and one publication, at one moment.
 type survey struct {
 	origin
-	Standby      bool
+	Major        int
 	Time         time.Time
 	End, Flushed uint64
 	Slot         slot
@@ -56,7 +57,9 @@ type slot struct {
 	// Usable says that it is a lasting pgoutput slot of this database, without two-phase decoding.
 	Usable bool
 	// Lost says that the server has given up the log that it needs.
-	Lost               bool
+	Lost bool
+	// Failover says that standbys may keep a copy of it.
+	Failover           bool
 	Process            int
 	Restart, Confirmed uint64
 }
@@ -84,12 +87,10 @@ const flushedSQL = `(pg_current_wal_flush_lsn() - '0/0')::int8`
 
 // surveySQL reads by JSON the columns that some versions lack.
 const surveySQL = `SELECT json_build_object(
-	'system', (SELECT system_identifier::text FROM pg_control_system()),
 	'database', (SELECT oid::int8 FROM pg_database WHERE datname = current_database()),
-	'standby', standby, 'time', statement_timestamp(),
-	'timeline', CASE WHEN NOT standby THEN ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int END,
+	'major', current_setting('server_version_num')::int / 10000, 'time', statement_timestamp(),
 	'slot', (SELECT json_build_object(
-			'exists', true, 'process', active_pid,
+			'exists', true, 'process', active_pid, 'failover', j -> 'failover',
 			'usable', plugin = 'pgoutput' AND database = current_database() AND NOT temporary AND NOT j @> '{"two_phase": true}',
 			'lost', j ->> 'wal_status' = 'lost' OR j ->> 'invalidation_reason' IS NOT NULL,
 			'restart', (restart_lsn - '0/0')::int8, 'confirmed', (confirmed_flush_lsn - '0/0')::int8)
@@ -99,13 +100,15 @@ const surveySQL = `SELECT json_build_object(
 			'complete', pubinsert AND pubupdate AND pubdelete AND pubtruncate,
 			'viaroot', to_jsonb(p) -> 'pubviaroot', 'alltables', puballtables)
 		FROM pg_publication p WHERE pubname = $2),
-	'end', CASE WHEN NOT standby THEN ` + endSQL + ` END,
-	'flushed', CASE WHEN NOT standby THEN ` + flushedSQL + ` END)
-FROM pg_is_in_recovery() standby`
+	'end', ` + endSQL + `, 'flushed', ` + flushedSQL + `)`
 
 func (s *Source) survey(ctx context.Context, slot, publication string) (*survey, error) {
 	var v survey
-	err := s.pool.Row(ctx, surveySQL, []any{slot, publication}, &v)
+	err := s.pool.With(ctx, func(conn *pgx.Conn) error {
+		err := conn.QueryRow(ctx, surveySQL, slot, publication).Scan(&v)
+		v.Primary = session.PrimaryOf(conn.PgConn())
+		return err
+	})
 	v.Slot.Name, v.Publication.Name = slot, publication
 	return &v, err
 }
@@ -127,8 +130,10 @@ func (v *survey) knowsSlot(m memo) bool {
 	return m.System == v.System && m.Database == v.Database && m.Slot == v.Slot.Name
 }
 
-// errStandby is transient because a host is often a standby only for the length of a failover.
-var errStandby = session.Transientf("the server is a standby: point the source URL at the primary")
+// succeeds reports whether this is the memo's database on a later timeline.
+func (v *survey) succeeds(m memo) bool {
+	return m.System == v.System && m.Database == v.Database && m.Timeline < v.Timeline
+}
 
 func lost(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", change.ErrHistoryLost, fmt.Sprintf(format, args...))
@@ -137,16 +142,12 @@ func lost(format string, args ...any) error {
 // intact returns an error unless what the memo describes is still there.
 func (v *survey) intact(m memo) error {
 	switch {
-	case v.Standby:
-		return errStandby
 	case m.System == "":
 		return lost("the state holds no record of slot %s", v.Slot.Name)
-	case m.System != v.System:
-		return lost("this is another server (system identifier %s, not %s)", v.System, m.System)
-	case m.Database != v.Database:
+	case m.System == v.System && m.Database != v.Database:
 		return lost("this is another database, or it was dropped and made again")
-	case m.Timeline != v.Timeline:
-		return lost("the server failed over or was restored (timeline %d, not %d), and may lack commits that were replicated", v.Timeline, m.Timeline)
+	case m.Primary != v.Primary:
+		return replaced(m.Primary, v.Primary)
 	case !v.knows(m):
 		return lost("the pipeline was started with slot %s and publication %s, and now names others", m.Slot, m.Publication)
 	case !v.Slot.Usable:

@@ -62,10 +62,15 @@ const (
 	connectTimeout = 10 * time.Second
 	closeTimeout   = 2 * time.Second
 	readBuffer     = 128 << 10
+	// deadAfter is how long a machine may leave packets unanswered.
+	deadAfter = 30 * time.Second
 )
 
 // Config says how to reach one database.
-type Config struct{ conn *pgx.ConnConfig }
+type Config struct {
+	conn *pgx.ConnConfig
+	*hosts
+}
 
 // Parse reads a URL. Its errors quote nothing of it, since in a malformed one any part may be the password.
 func Parse(url string) (*Config, error) {
@@ -91,25 +96,26 @@ func Parse(url string) (*Config, error) {
 	delete(params, "replication")
 	conn.RuntimeParams = params
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
-	conn.DialFunc = (&net.Dialer{Timeout: conn.ConnectTimeout, KeepAlive: 15 * time.Second}).DialContext
-	return &Config{conn}, nil
+	probes := net.KeepAliveConfig{Enable: true, Idle: deadAfter / 2, Interval: deadAfter / 6, Count: 3}
+	conn.DialFunc = (&net.Dialer{Timeout: conn.ConnectTimeout, KeepAliveConfig: probes, Control: limitSilence}).DialContext
+	return &Config{conn, hostsOf(&conn.Config)}, nil
 }
 
 // Database returns the name of the database, which the server takes to be the user's if none is given.
 func (c *Config) Database() string { return cmp.Or(c.conn.Database, c.conn.User) }
-
-func (c *Config) address() string {
-	return net.JoinHostPort(c.conn.Host, strconv.Itoa(int(c.conn.Port)))
-}
 
 func (c *Config) connect(ctx context.Context) (*pgx.Conn, error) {
 	config := c.conn.Copy()
 	config.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
 		return pgproto3.NewFrontend(bufio.NewReaderSize(r, readBuffer), w)
 	}
-	conn, err := pgx.ConnectConfig(ctx, config)
+	var conn *pgx.Conn
+	err := c.search(ctx, config, func() (err error) {
+		conn, err = pgx.ConnectConfig(ctx, config)
+		return err
+	})
 	if err != nil {
-		return nil, c.connectError(ctx, err)
+		return nil, err
 	}
 	if _, err := conn.Exec(ctx, pinNewer); err != nil {
 		Close(conn.PgConn())
@@ -121,7 +127,7 @@ func (c *Config) connect(ctx context.Context) (*pgx.Conn, error) {
 // Replication opens a replication connection, whose commands wait as long as they must. If wrap is set, it is
 // applied to the socket, beneath TLS, with the time that it took to connect.
 func (c *Config) Replication(ctx context.Context, wrap func(net.Conn, time.Duration) net.Conn) (*pgconn.PgConn, error) {
-	config := c.conn.Config.Copy()
+	config := c.conn.Copy()
 	maps.Copy(config.RuntimeParams, map[string]string{
 		"replication": "database", "statement_timeout": "0", "lock_timeout": "0", "idle_in_transaction_session_timeout": "0",
 	})
@@ -133,9 +139,13 @@ func (c *Config) Replication(ctx context.Context, wrap func(net.Conn, time.Durat
 		}
 		return conn, err
 	}
-	conn, err := pgconn.ConnectConfig(ctx, config)
+	var conn *pgconn.PgConn
+	err := c.search(ctx, config, func() (err error) {
+		conn, err = pgconn.ConnectConfig(ctx, &config.Config)
+		return err
+	})
 	if err != nil {
-		return nil, c.connectError(ctx, err)
+		return nil, err
 	}
 	if err := conn.Exec(ctx, pinNewer).Close(); err != nil {
 		Close(conn)

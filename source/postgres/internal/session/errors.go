@@ -135,20 +135,21 @@ func Transientf(format string, args ...any) error {
 }
 
 // connectError makes one line of the driver's report, which has one for each address and TLS mode that it tried.
-func (c *Config) connectError(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return ctx.Err()
+func connectError(address string, err error) error {
+	// A host is often a standby only for the length of a failover.
+	if is, ok := errors.AsType[notPrimary](err); ok {
+		return Transientf("PostgreSQL at %s is %s: the source URL must name the primary", address, is)
 	}
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return fmt.Errorf("cannot connect to %s: %w", c.address(), fromServer(e, true))
+		return fmt.Errorf("cannot connect to %s: %w", address, fromServer(e, true))
 	}
 	op, ok := errors.AsType[*net.OpError](err)
 	if tlsAlert := ok && op.Op == "remote error"; isNetwork(err) && !tlsAlert {
 		return Transientf("cannot reach PostgreSQL at %s (%s): check the host and port in the source URL, and that the server is up",
-			c.address(), rootCause(err))
+			address, rootCause(err))
 	}
 	return &change.Error{Err: fmt.Errorf("cannot connect to %s (%s): check sslmode and sslrootcert in the source URL, and the server's TLS and authentication settings",
-		c.address(), rootCause(err))}
+		address, rootCause(err))}
 }
 
 // rootCause follows the last attempt to its innermost error.

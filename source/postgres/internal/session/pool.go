@@ -68,6 +68,10 @@ func (p *Pool) acquire(ctx context.Context) (*pgx.Conn, error) {
 		case len(p.idle) > 0:
 			conn := p.idle[len(p.idle)-1]
 			p.idle = p.idle[:len(p.idle)-1]
+			if !p.config.Note(PrimaryOf(conn.PgConn())) {
+				Close(conn.PgConn()) // another server has taken over since
+				continue
+			}
 			p.busy++
 			return conn, nil
 		case p.opening || p.busy > 0 && time.Since(p.refused) < refusalLasts:
