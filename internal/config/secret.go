@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"net/url"
 	"regexp"
 	"strconv"
@@ -21,13 +22,22 @@ func quote(typed string) string {
 	return strconv.Quote(string(runes))
 }
 
+const oneHost = `(?:[\w.-]+|\[[[:xdigit:]:.]+\])(?::\d+)?`
+
+// hostList finds several hosts in a URL, which url.Parse takes only in some forms.
+var hostList = regexp.MustCompile(`^[^/]*//(?:[^/?#]*@)?(` + oneHost + `(?:,` + oneHost + `)+)(?:[/?]|$)`)
+
 // label is a URL without its password and parameters. Of one that is in doubt, only the scheme is left.
 func label(raw string) string {
+	var hosts string
+	if at := hostList.FindStringSubmatchIndex(raw); at != nil {
+		hosts, raw = raw[at[2]:at[3]], raw[:at[2]]+"hosts"+raw[at[3]:]
+	}
 	u, err := url.Parse(raw)
 	if err != nil || u.Opaque != "" || strings.Contains(u.EscapedPath()+u.RawQuery+u.Fragment, "@") {
 		return scheme(raw) + "://…"
 	}
-	shown := url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}
+	shown := url.URL{Scheme: u.Scheme, Host: cmp.Or(hosts, u.Host), Path: u.Path}
 	if name := u.User.Username(); name != "" {
 		shown.User = url.User(name)
 	}
