@@ -81,6 +81,13 @@ func OwnMariaDB(t testing.TB, settings ...string) *MyDatabase {
 
 func (f *flavor) own(t testing.TB, settings []string) *MyDatabase {
 	t.Helper()
+	db, err := f.ownServer(t, settings).CreateDatabase(t.Context(), UniqueName("test"))
+	must(t, err)
+	return db
+}
+
+func (f *flavor) ownServer(t testing.TB, settings []string) *MyServer {
+	t.Helper()
 	s, err := f.start(t.Context(), f.testSettings(settings...))
 	must(t, err)
 	t.Cleanup(func() {
@@ -89,9 +96,7 @@ func (f *flavor) own(t testing.TB, settings []string) *MyDatabase {
 		}
 		must(t, s.Close())
 	})
-	db, err := s.CreateDatabase(t.Context(), UniqueName("test"))
-	must(t, err)
-	return db
+	return s
 }
 
 // Exec runs statements on a new connection. Each commits by itself, unless

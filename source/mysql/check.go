@@ -33,8 +33,9 @@ type checker struct {
 func (s *Source) Check(ctx context.Context, memo string, tables []*change.Table) ([]change.Problem, error) {
 	var c checker
 	var lost error
+	s.pin(memo)
 	err := s.pool.With(ctx, func(conn *session.Conn) error {
-		c.conn, lost = conn, sameServer(conn, memo)
+		c.conn, lost = conn, sameServer(conn, memo, nil)
 		rows, err := conn.Rows(variablesSQL)
 		if err != nil {
 			return err
@@ -120,16 +121,24 @@ func (c *checker) server(replicaID uint32) {
 
 // isReplica goes by read_only if the user may not see the state of replication.
 func (c *checker) isReplica() bool {
-	sql := "SHOW REPLICA STATUS"
-	if c.conn.Server.MariaDB {
-		sql = "SHOW ALL REPLICAS STATUS"
-	}
-	rows, err := c.conn.Rows(sql)
+	rows, err := channels(c.conn)
 	if session.Is(err, session.Denied) || session.Is(err, session.Syntax) {
 		return c.settings["read_only"] != "OFF"
 	}
 	c.err = cmp.Or(c.err, err)
 	return len(rows) > 0
+}
+
+// channels has a row for each source that the server replicates from.
+func channels(conn *session.Conn) ([][]string, error) {
+	if conn.Server.MariaDB {
+		return conn.Rows("SHOW ALL REPLICAS STATUS")
+	}
+	rows, err := conn.Rows("SHOW REPLICA STATUS")
+	if session.Is(err, session.Syntax) { // before 8.0.22
+		return conn.Rows("SHOW SLAVE STATUS")
+	}
+	return rows, err
 }
 
 // granted runs f, and reports a privilege that it lacked.

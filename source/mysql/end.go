@@ -10,6 +10,7 @@ import (
 
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/source/mysql/internal/binlog"
+	"github.com/rowtide/rowtide/source/mysql/internal/catalog"
 	"github.com/rowtide/rowtide/source/mysql/internal/gtid"
 	"github.com/rowtide/rowtide/source/mysql/internal/session"
 )
@@ -24,6 +25,14 @@ type logEnd struct {
 }
 
 func (e *logEnd) offset() lsn.Offset { return lsn.Offset{Position: e.Position(), Time: e.time} }
+
+// history is that of a shape which reflects every statement before the end.
+func (e *logEnd) history(conn *session.Conn) catalog.History {
+	if e.GTIDs == nil || conn.Server.MariaDB {
+		return catalog.History{Seen: e.Value}
+	}
+	return catalog.History{Seen: e.Value, GTIDs: e.GTIDs.String()}
+}
 
 // endOfLog takes two statements.
 func endOfLog(conn *session.Conn) (end logEnd, err error) {
@@ -97,7 +106,7 @@ func purged(conn *session.Conn, first binlog.Place) (*gtid.Set, error) {
 
 // Mark returns the end of the log. A log gets there unaided, since the server sends every event.
 func (s *Source) Mark(ctx context.Context) (at lsn.Offset, err error) {
-	err = s.pool.With(ctx, func(conn *session.Conn) error {
+	err = s.with(ctx, func(conn *session.Conn) error {
 		end, err := endOfLog(conn)
 		if err == nil {
 			at = end.offset()

@@ -22,11 +22,12 @@ const looks = 8
 // them named the table, the catalog reflects exactly those replayed.
 func (s *Source) Evolve(ctx context.Context, memo string, t *change.Table, checkpoint lsn.Offset) (ev source.Evolution, err error) {
 	r := replay{Source: s, memo: memo, table: t, at: checkpoint.Position}
+	from, _ := binlog.PlaceOf(r.at) // the replay reports one that is foreign
 	saved, foreign := catalog.ShapeOf(t)
 	if foreign != nil {
 		saved = new(catalog.Shape)
 	}
-	err = s.pool.With(ctx, func(conn *session.Conn) error {
+	err = r.with(ctx, func(conn *session.Conn) error {
 		r.trace = trace.New(ddl.Context{FoldCase: conn.Server.FoldCase}.Name(t.Schema, t.Name), saved)
 		return nil
 	})
@@ -38,10 +39,10 @@ func (s *Source) Evolve(ctx context.Context, memo string, t *change.Table, check
 			return ev, session.Transientf("%s is being altered without a pause, so its shape cannot be read yet", t.ID())
 		}
 		statements := r.trace.Statements
-		err = s.pool.With(ctx, func(conn *session.Conn) error {
+		err = r.with(ctx, func(conn *session.Conn) error {
 			found, err := catalog.Find(conn, t, r.trace.Key())
 			if err == nil {
-				ev, err = r.trace.Conclude(conn, found, checkpoint.Value, r.end)
+				ev, err = r.trace.Conclude(conn, found, catalog.Point{Value: checkpoint.Value, Passed: from.GTIDs}, r.seen)
 			}
 			return err
 		})
@@ -63,13 +64,23 @@ type replay struct {
 	table *change.Table
 	trace *trace.Trace
 	at    lsn.Position
-	end   uint64
+	seen  catalog.History
 	lost  bool
+}
+
+// with keeps a failover from passing for a history that cannot be read, which would cost a reload.
+func (r *replay) with(ctx context.Context, f func(*session.Conn) error) error {
+	return r.pool.With(ctx, func(conn *session.Conn) error {
+		if err := sameServer(conn, r.memo, func() lsn.Position { return r.at }); errors.Is(err, change.ErrFailedOver) {
+			return err
+		}
+		return f(conn)
+	})
 }
 
 // catchUp replays up to where the log ends now.
 func (r *replay) catchUp(ctx context.Context) error {
-	return r.pool.With(ctx, func(conn *session.Conn) error {
+	return r.with(ctx, func(conn *session.Conn) error {
 		// A statement holds the table's lock until it is both in the log and in the catalog.
 		if err := catalog.Await(conn, r.table); err != nil {
 			return err
@@ -78,7 +89,7 @@ func (r *replay) catchUp(ctx context.Context) error {
 		if err == nil {
 			err = catalog.Await(conn, r.table)
 		}
-		if r.end = end.Value; err != nil || r.lost {
+		if r.seen = end.history(conn); err != nil || r.lost {
 			return err
 		}
 		err = r.scanTo(conn, end)
@@ -91,23 +102,26 @@ func (r *replay) catchUp(ctx context.Context) error {
 }
 
 func (r *replay) scanTo(conn *session.Conn, end logEnd) error {
-	var place binlog.Place
-	err := sameServer(conn, r.memo)
-	if err == nil {
-		place, err = locate(conn, r.at, end)
-	}
-	if err != nil || place.Value == end.Value {
-		return err
-	}
-	reader, err := r.read(conn, place, 0, nil)
+	place, err := locate(conn, r.at, end)
 	if err != nil {
 		return err
 	}
-	for reader.Watch = r.trace.Apply; err == nil && reader.Reached() < end.Value; {
-		err = reader.Step()
+	if place.Value < end.Value {
+		reader, err := r.read(conn, place, 0, nil)
+		if err != nil {
+			return err
+		}
+		for reader.Watch = r.trace.Apply; reader.Reached() < end.Value; {
+			if err := reader.Step(); err != nil {
+				return err
+			}
+		}
+		place = reader.Place
 	}
-	r.at = reader.Place.Position()
-	return err
+	// The GTIDs that came with the end can lack the last few.
+	end.GTIDs = place.GTIDs
+	r.at, r.seen = place.Position(), end.history(conn)
+	return nil
 }
 
 // Fill gives what the last evolution found for the columns that it added.

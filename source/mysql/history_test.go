@@ -2,6 +2,7 @@ package mysql_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -33,6 +34,7 @@ func TestOnPrivateServers(t *testing.T) {
 				{"fence waits for a logged commit", testLoggedButNotVisible},
 				{"start at a position", testStartAtPosition},
 				{"case of names", testCaseOfNames},
+				{"another server", testAnotherServer},
 				{"crash", testCrash},
 				{"purge", testPurge},
 				{"reset", testReset},
@@ -127,6 +129,15 @@ func testCaseOfNames(t *testing.T, f *fixture, kind string) {
 	f.follow().exec("CREATE TABLE IF NOT EXISTS T (id int PRIMARY KEY, v int); TRUNCATE T; INSERT INTO T VALUES (1, 1)")
 	st.Equal(t, outcome(f.Drain()[0]), want)
 	st.Equal(t, f.Drifts()[0].Verdict, source.Same)
+}
+
+// The shared server is no copy of any of these.
+func testAnotherServer(t *testing.T, f *fixture, kind string) {
+	other := setUp(t, testbed.MySQL, plainTable)
+	other.Memo, other.From = f.follow().Memo, f.From
+	st.Equal(t, errors.Is(other.status(), change.ErrFailedOver), kind != "no gtids")
+	_, err := other.rejoin(lsn.Position{})
+	st.Fails(t, err, change.ErrHistoryLost, map[bool]string{true: "gtid_mode", false: "has taken the place"}[kind == "no gtids"])
 }
 
 func testCrash(t *testing.T, f *fixture, _ string) {

@@ -16,23 +16,14 @@ import (
 	"github.com/rowtide/rowtide/source/mysql/internal/session"
 )
 
-// sameServer compares a connection with a memo or a checkpoint, each of which holds the ID of a server.
-func sameServer(conn *session.Conn, id string) error {
-	if id != "" && id != conn.Server.ID {
-		return binlog.Lostf("the source URL leads to server %s, and the pipeline followed the log of server %s", conn.Server.ID, id)
-	}
-	return nil
-}
-
 // locate returns the place from which to read on after a checkpoint, given an end of the log that was read later.
 func locate(conn *session.Conn, checkpoint lsn.Position, end logEnd) (binlog.Place, error) {
 	p, err := binlog.PlaceOf(checkpoint)
-	if err == nil {
-		err = sameServer(conn, p.Server)
-	}
 	switch {
 	case err != nil:
 		return p, err
+	case p.Server != conn.Server.ID:
+		return p, binlog.Lostf("%s", elsewhere(conn, p.Server))
 	case p.Value > end.Value:
 		return p, binlog.Lostf("the binary log ends at %s, before the checkpoint at %s, so it was reset or restored", &end.Place, &p)
 	case p.File == end.File:
@@ -69,8 +60,9 @@ func (s *Source) read(conn *session.Conn, from binlog.Place, replicaID uint32, t
 // Status takes two statements while a log is open. That log has shown the checkpoint to be sound, and needs none of
 // the files behind it.
 func (s *Source) Status(ctx context.Context, memo string, checkpoint func() lsn.Position) (status source.Status, err error) {
+	s.pin(memo)
 	err = s.pool.With(ctx, func(conn *session.Conn) error {
-		if err := sameServer(conn, memo); err != nil {
+		if err := sameServer(conn, memo, checkpoint); err != nil {
 			return err
 		}
 		end, err := endOfLog(conn)
@@ -117,7 +109,7 @@ func (s *Source) Follow(ctx context.Context, memo string, from lsn.Offset, table
 		return nil, l.explain(err)
 	}
 	l.Epoch, l.Time = from.Epoch, from.Time.UnixMicro()
-	s.server.Store(&conn.Server.ID)
+	s.pin(conn.Server.ID)
 	s.logs.Add(1)
 	l.close = sync.OnceFunc(func() {
 		s.logs.Add(-1)
@@ -127,7 +119,7 @@ func (s *Source) Follow(ctx context.Context, memo string, from lsn.Offset, table
 }
 
 func (s *Source) follow(conn *session.Conn, memo string, from lsn.Offset, tables []source.Followed) (*binlog.Reader, error) {
-	if err := sameServer(conn, memo); err != nil {
+	if err := sameServer(conn, memo, func() lsn.Position { return from.Position }); err != nil {
 		return nil, err
 	}
 	for _, f := range tables {
@@ -146,7 +138,11 @@ func (s *Source) follow(conn *session.Conn, memo string, from lsn.Offset, tables
 	if err != nil {
 		return nil, err
 	}
-	return s.read(conn, place, s.replicaID, tables)
+	r, err := s.read(conn, place, s.replicaID, tables)
+	if err == nil {
+		r.Expect(end.GTIDs)
+	}
+	return r, err
 }
 
 // log is a reader with its connection.

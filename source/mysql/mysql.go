@@ -27,12 +27,12 @@ type Config struct {
 	Name string
 }
 
-// Source is a database of MySQL or MariaDB. It implements source.Source.
+// Source is a database of MySQL or MariaDB. It implements source.Source and source.Rejoiner.
 type Source struct {
 	replicaID uint32
 	pool      *session.Pool
 	charsets  value.Charsets
-	// server is the ID of the server whose log was last started or followed.
+	// server is the ID of the server whose log is followed, as the last memo has it.
 	server atomic.Pointer[string]
 	// logs counts those that are open, and proven is the last checkpoint that Status found in the log.
 	logs   atomic.Int32
@@ -42,7 +42,10 @@ type Source struct {
 	end  context.CancelFunc
 }
 
-var _ source.Source = (*Source)(nil)
+var (
+	_ source.Source   = (*Source)(nil)
+	_ source.Rejoiner = (*Source)(nil)
+)
 
 // New returns a source. It connects only when it is used.
 func New(c Config) (*Source, error) {

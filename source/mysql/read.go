@@ -27,18 +27,6 @@ const (
 
 var errSurplus = errors.New("the rest of the result is not wanted")
 
-// with lends f a connection to the server whose log is followed. One address can stand for several servers, and
-// another's rows may be older than the fence.
-func (s *Source) with(ctx context.Context, f func(*session.Conn) error) error {
-	return s.pool.With(ctx, func(conn *session.Conn) error {
-		if want := s.server.Load(); want != nil && *want != conn.Server.ID {
-			conn.Discard()
-			return session.Transientf("the source URL leads to server %s as well as to %s: point it at one server", conn.Server.ID, *want)
-		}
-		return f(conn)
-	})
-}
-
 // withKeyset runs f, and then makes sure that the table still has its shape. Each statement is a transaction of its
 // own, so nothing stays locked. A change that was undone before the check is still in the log.
 func (s *Source) withKeyset(ctx context.Context, t *change.Table, f func(*session.Conn, *keyset) error) error {

@@ -13,14 +13,14 @@ import (
 	"github.com/rowtide/rowtide/source/mysql/internal/session"
 )
 
-// Start makes nothing on the server. Its memo is the server's ID.
+// Start makes nothing on the server.
 func (s *Source) Start(ctx context.Context, setup source.Setup) (at lsn.Offset, err error) {
 	var server string
 	err = s.pool.With(ctx, func(conn *session.Conn) error {
-		if server = conn.Server.ID; setup.Renew {
+		if server = conn.Server.ID; setup.Renew || setup.Memo == "" || serverOf(setup.Memo) == server {
 			return nil
 		}
-		return sameServer(conn, setup.Memo)
+		return binlog.Lostf("%s", elsewhere(conn, serverOf(setup.Memo)))
 	})
 	if err == nil && server != setup.Memo {
 		err = setup.Save(server)
@@ -28,7 +28,7 @@ func (s *Source) Start(ctx context.Context, setup source.Setup) (at lsn.Offset, 
 	if err != nil {
 		return at, err
 	}
-	if s.server.Store(&server); setup.At == "" {
+	if s.pin(server); setup.At == "" {
 		return s.startNow(ctx, setup.Waiting)
 	}
 	if at, err = s.startAt(ctx, setup.At); errors.Is(err, session.ErrEndOfLog) {
@@ -39,7 +39,7 @@ func (s *Source) Start(ctx context.Context, setup source.Setup) (at lsn.Offset, 
 
 // scan lends f a reader with no tables, whose log ends where it stands now.
 func (s *Source) scan(ctx context.Context, from binlog.Place, f func(*binlog.Reader) error) (at lsn.Offset, err error) {
-	err = s.with(ctx, func(conn *session.Conn) error {
+	err = s.on(ctx, from.Server, func(conn *session.Conn) error {
 		r, err := s.read(conn, from, 0, nil)
 		if err != nil {
 			return err

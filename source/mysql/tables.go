@@ -41,7 +41,7 @@ func (s *Source) Inspect(ctx context.Context, tables []*change.Table) (drifts []
 	for _, t := range tables {
 		names = append(names, t.Name)
 	}
-	err = s.pool.With(ctx, func(conn *session.Conn) error {
+	err = s.with(ctx, func(conn *session.Conn) error {
 		described, err := catalog.Describe(conn, names...)
 		if err != nil {
 			return err
@@ -66,7 +66,7 @@ func (s *Source) Inspect(ctx context.Context, tables []*change.Table) (drifts []
 
 // Include only confirms the table's shape and notes when it was seen, since the log carries every table.
 func (s *Source) Include(ctx context.Context, _ string, t *change.Table) (fingerprint string, err error) {
-	err = s.pool.With(ctx, func(conn *session.Conn) error {
+	err = s.with(ctx, func(conn *session.Conn) error {
 		end, err := endOfLog(conn)
 		if err == nil {
 			fingerprint, err = catalog.Match(conn, t)
@@ -75,8 +75,8 @@ func (s *Source) Include(ctx context.Context, _ string, t *change.Table) (finger
 			return err
 		}
 		shape, err := catalog.Parse(fingerprint)
-		if shape.Seen == 0 || shape.Seen > end.Value { // the latter is of a log that was reset
-			shape.History = catalog.History{Seen: end.Value}
+		if shape.Seen == 0 || shape.Seen > end.Value && !end.GTIDs.Holds(shape.GTIDs) { // the latter is of a log that was reset
+			shape.History = end.history(conn)
 		}
 		fingerprint = shape.Fingerprint()
 		return err

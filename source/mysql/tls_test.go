@@ -89,6 +89,9 @@ func TestTLS(t *testing.T) {
 			st.Must(t, err)
 			st.Lines(t, st.Show(f.exec("INSERT INTO t VALUES (1, 1)").Drain()...), "c 1 1")
 			st.Lines(t, st.Show(f.Load(f.Chosen[0])...), "r 1 1")
+
+			_, err = f.connect(secure + "?ca_file=" + otherCA.file).TryFollow()
+			st.Fails(t, err, nil, "unknown authority")
 		})
 	}
 }

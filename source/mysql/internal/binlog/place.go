@@ -127,6 +127,9 @@ func (p *Place) MoveTo(other Place) Place {
 	return other
 }
 
+// Succeed takes over the open XA transactions of a place in another server's log.
+func (p *Place) Succeed(old Place) { p.prepared = old.prepared }
+
 // Lostf returns change.ErrHistoryLost with its cause.
 func Lostf(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", change.ErrHistoryLost, fmt.Sprintf(format, args...))

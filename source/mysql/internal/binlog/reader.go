@@ -1,12 +1,15 @@
 package binlog
 
 import (
+	"slices"
 	"time"
 
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/source"
+	"github.com/rowtide/rowtide/source/mysql/internal/catalog"
 	"github.com/rowtide/rowtide/source/mysql/internal/ddl"
+	"github.com/rowtide/rowtide/source/mysql/internal/gtid"
 	"github.com/rowtide/rowtide/source/mysql/internal/session"
 	"github.com/rowtide/rowtide/source/mysql/internal/value"
 )
@@ -23,9 +26,11 @@ type Reader struct {
 	Time int64
 	// Place is the last boundary.
 	Place Place
-	// Watch, if set, is told of each statement, and the position value of its transaction. A doubtful one may not have
+	// Watch, if set, is told of each statement, and where its transaction begins. A doubtful one may not have
 	// done what it says.
-	Watch func(at uint64, clauses []ddl.Clause, doubtful bool)
+	Watch func(at catalog.Point, clauses []ddl.Clause, doubtful bool)
+	// Writes, if set, is told the database of each table that a transaction has rows for.
+	Writes func(database string)
 
 	events   events
 	inflater inflater
@@ -69,6 +74,17 @@ func (r *Reader) Arrive() error {
 	}
 	want.born = here.born
 	return nil
+}
+
+// Expect asks for the reload of each table whose shape comes of a statement that the server has not executed: a
+// failover has lost it, and the table's rows would be decoded as if it were yet to come.
+func (r *Reader) Expect(executed *gtid.Set) {
+	lost := func(s catalog.Step) bool { return s.GTID != "" && executed != nil && !executed.Holds(s.GTID) }
+	for _, t := range r.tables {
+		if t.unusable == nil && slices.ContainsFunc(t.shape.Steps, lost) {
+			t.unusable = change.TableErrorf("%s: %w: the source failed over to a server that lacks a change of its columns", t.ID(), change.ErrStale)
+		}
+	}
 }
 
 // Next is as source.Log describes.

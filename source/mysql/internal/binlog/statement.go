@@ -85,15 +85,16 @@ func (r *Reader) control(statement []byte) bool {
 }
 
 func (r *Reader) apply(clauses []ddl.Clause, doubtful bool) {
+	at := r.point()
 	if r.Watch != nil {
-		r.Watch(r.txn.start, clauses, doubtful)
+		r.Watch(at, clauses, doubtful)
 	}
 	for _, t := range r.tables {
 		if !r.follows(t) {
 			continue
 		}
-		steps := t.shape.After(r.txn.start)
-		traced := len(steps) > 0 && steps[0].At == r.txn.start
+		steps := t.shape.After(at)
+		traced := len(steps) > 0 && steps[0].IsAt(at)
 		if traced {
 			t.fields = nil // the next table map means something else, even if it is the same
 		}

@@ -76,6 +76,9 @@ func (r *Reader) tableMap(e *event) error {
 	if c.take(1); c.bad {
 		return r.events.damaged("a table map cannot be read")
 	}
+	if r.Writes != nil {
+		r.Writes(string(schema))
+	}
 	t := r.byName[string(names)]
 	if t == nil && r.server.FoldCase && !bytes.Equal(names, bytes.ToLower(names)) {
 		t = r.byName[mapName(folded(ddl.Name{Schema: string(schema), Table: string(name)}))]
@@ -108,7 +111,7 @@ func (r *Reader) describe(t *table, described []byte) {
 		r.stale(t, "the server logged its rows without column names; set binlog_row_metadata to FULL")
 		return
 	}
-	steps := t.shape.After(r.txn.start)
+	steps := t.shape.After(r.point())
 	if difference := t.compare(steps); difference != "" {
 		r.fail(t, catalog.Changed(t.Table, difference))
 		return

@@ -9,6 +9,7 @@ import (
 	"github.com/rowtide/rowtide/change"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/source/internal/text"
+	"github.com/rowtide/rowtide/source/mysql/internal/catalog"
 	"github.com/rowtide/rowtide/source/mysql/internal/gtid"
 )
 
@@ -142,6 +143,17 @@ func (r *Reader) commit() error {
 	r.txn.open, r.Time = false, r.txn.time
 	r.pass()
 	return nil
+}
+
+// point is where the transaction being read begins. It is good until the commit.
+func (r *Reader) point() catalog.Point {
+	p := catalog.Point{Value: r.txn.start, Passed: r.Place.GTIDs}
+	if p.Passed != nil && (r.txn.kind == gtidEvent || r.txn.kind == taggedGTIDEvent) {
+		var own gtid.Set
+		own.Add(r.origin.uuid, r.origin.tag, r.txn.number)
+		p.GTID = own.String()
+	}
+	return p
 }
 
 // row describes a table's next row in the transaction.

@@ -1,11 +1,18 @@
 package catalog
 
-import "slices"
+import (
+	"slices"
 
-// History is the part of a fingerprint that places a shape in the log.
+	"github.com/rowtide/rowtide/source/mysql/internal/gtid"
+)
+
+// History is the part of a fingerprint that places a shape in the log. It goes by MySQL's GTIDs where there are any,
+// since position values mean nothing after a failover.
 type History struct {
 	// Seen is a position value below which every statement is reflected in the shape. It is 0 if none is known.
 	Seen uint64 `json:"seen,omitempty"`
+	// GTIDs are the transactions below Seen.
+	GTIDs string `json:"gtids,omitempty"`
 	// Steps are the statements that led to the shape, in order, as far as a log may yet meet them.
 	Steps []Step `json:"steps,omitempty"`
 	// Carried is how many of the steps are from before the last evolution.
@@ -14,8 +21,9 @@ type History struct {
 
 // Step is a statement that did no more to rows than add, drop and rename columns, all at once.
 type Step struct {
-	// At is the position value of its transaction.
+	// At and GTID are those of its transaction's Point.
 	At      uint64   `json:"at"`
+	GTID    string   `json:"gtid,omitempty"`
 	Dropped []string `json:"dropped,omitempty"`
 	// Renamed maps new names to old ones.
 	Renamed map[string]string `json:"renamed,omitempty"`
@@ -23,12 +31,37 @@ type Step struct {
 	Added map[string][]byte `json:"added,omitempty"`
 }
 
-// After returns the steps from a position value on.
-func (h *History) After(position uint64) []Step {
-	if i := slices.IndexFunc(h.Steps, func(s Step) bool { return s.At >= position }); i >= 0 {
-		return h.Steps[i:]
+// Point is a place between transactions.
+type Point struct {
+	Value uint64
+	// Passed holds the transactions before it. It is nil once one has had no GTID.
+	Passed *gtid.Set
+	// GTID is that of the next transaction, if that is known, is MySQL's, and Passed is not nil.
+	GTID string
+}
+
+// Reflects reports whether the shape already shows the statement at a point.
+func (h *History) Reflects(p Point) bool {
+	if h.GTIDs == "" || p.GTID == "" {
+		return p.Value < h.Seen
+	}
+	return gtid.Parse(h.GTIDs).Holds(p.GTID)
+}
+
+// After returns the steps from a point on.
+func (h *History) After(p Point) []Step {
+	for i, s := range h.Steps {
+		// A step has a GTID only if all before it had one, so a point with none has passed it.
+		if s.GTID == "" && s.At >= p.Value || s.GTID != "" && p.Passed != nil && !p.Passed.Holds(s.GTID) {
+			return h.Steps[i:]
+		}
 	}
 	return nil
+}
+
+// IsAt reports whether the step is the statement at a point.
+func (s *Step) IsAt(p Point) bool {
+	return s.GTID == p.GTID && s.GTID != "" || s.GTID == "" && s.At == p.Value
 }
 
 // Before returns the name that a column had before some steps. If one of them added it, that is "" and there is a fill.

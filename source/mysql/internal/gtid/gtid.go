@@ -155,6 +155,21 @@ func (s *Set) Covers(other *Set) bool {
 	return true
 }
 
+// Holds is Covers for the text of a set. It is false if s is nil, or the text names no transaction.
+func (s *Set) Holds(text string) bool {
+	other := Parse(text)
+	return s != nil && other != nil && text != "" && s.Covers(other)
+}
+
+// Union returns a new set with the transactions of sets of MySQL.
+func Union(sets ...*Set) *Set {
+	all := new(Set)
+	for _, s := range sets {
+		all.Merge(s)
+	}
+	return all
+}
+
 // Append prints the set as its server does, but with no line breaks.
 func (s *Set) Append(dst []byte) []byte {
 	for i, o := range s.origins {

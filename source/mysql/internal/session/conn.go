@@ -36,7 +36,8 @@ type Conn struct {
 	// silence is how long reads have waited since the last byte.
 	silence, patience time.Duration
 	// ready is true if the server awaits a command.
-	ready bool
+	ready  bool
+	opened time.Time
 }
 
 // Interrupt makes whatever uses the connection fail.

@@ -51,7 +51,7 @@ func (c *Config) connect(ctx context.Context) (*Conn, error) {
 		return nil, c.unreachable(err)
 	}
 	defer context.AfterFunc(ctx, func() { raw.Close() })()
-	conn := &Conn{raw: raw, link: raw, patience: connectTimeout}
+	conn := &Conn{raw: raw, link: raw, patience: connectTimeout, opened: time.Now()}
 	if err = c.logIn(ctx, conn); err == nil {
 		err = conn.introduce()
 	}

@@ -11,6 +11,9 @@ import (
 // refusalLasts is how long the pool makes do with what it has after the server refused it another connection.
 const refusalLasts = 30 * time.Second
 
+// lifetime bounds the use of a connection, since only a new one shows that the address has moved to another server.
+const lifetime = time.Minute
+
 var errClosed = errors.New("the source is closed")
 
 // Pool opens connections as they are needed, and shares those it has when the server allows no more.
@@ -115,7 +118,7 @@ func (p *Pool) release(conn *Conn, err error) {
 	if len(conn.buffer) > bufferSize {
 		conn.buffer = nil
 	}
-	if conn.ready {
+	if conn.ready && time.Since(conn.opened) < lifetime {
 		p.idle = append(p.idle, conn)
 	} else {
 		conn.Close()
@@ -132,6 +135,13 @@ func (p *Pool) closeIdle() {
 		conn.Close()
 	}
 	p.idle = nil
+}
+
+// Refresh ends the idle connections, so that the next ones go where the address leads now.
+func (p *Pool) Refresh() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closeIdle()
 }
 
 // Close ends the idle connections, and each other one when it comes back.

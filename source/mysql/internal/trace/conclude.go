@@ -28,9 +28,9 @@ func (t *Trace) present(saved string) string {
 	return ""
 }
 
-// Conclude compares the replay with what has the table's name now, which must reflect just the statements below seen.
+// Conclude compares the replay with what has the table's name now, which must reflect just the statements in seen.
 // It may be called again after further statements.
-func (t *Trace) Conclude(conn *session.Conn, found source.Found, checkpoint, seen uint64) (source.Evolution, error) {
+func (t *Trace) Conclude(conn *session.Conn, found source.Found, checkpoint catalog.Point, seen catalog.History) (source.Evolution, error) {
 	ev := source.Evolution{Found: found, Changes: slices.Clone(t.changes), Renamed: map[string]string{}}
 	if t.home != t.name && t.home != (ddl.Name{}) {
 		ev.Moved = &change.Table{Schema: t.home.Schema, Name: t.home.Table, Home: t.home.Schema == t.name.Schema}
@@ -83,7 +83,7 @@ func (t *Trace) Conclude(conn *session.Conn, found source.Found, checkpoint, see
 	} else if len(ev.Changes) > 0 || t.saved.Difference(now) != "" {
 		ev.Changes = append(ev.Changes, strings.ToValidUTF8(doubt, "?"))
 	}
-	now.Seen = seen
+	now.Seen, now.GTIDs = seen.Seen, seen.GTIDs
 	ev.Table.Fingerprint = now.Fingerprint()
 	return ev, nil
 }

@@ -66,9 +66,9 @@ func (t *Trace) find(name string) *column {
 	return t.columns[i]
 }
 
-// Apply replays the statement at a position value. A doubtful one may not have done what it says.
-func (t *Trace) Apply(at uint64, clauses []ddl.Clause, doubtful bool) {
-	if at < t.saved.Seen {
+// Apply replays the statement at a point. A doubtful one may not have done what it says.
+func (t *Trace) Apply(at catalog.Point, clauses []ddl.Clause, doubtful bool) {
+	if t.saved.Reflects(at) {
 		return
 	}
 	var own []ddl.Clause
@@ -123,8 +123,8 @@ func (t *Trace) move(c ddl.Clause) {
 }
 
 // alter carries out the clauses of one statement, which all mean columns by the names that they had before it.
-func (t *Trace) alter(at uint64, clauses []ddl.Clause) {
-	step := catalog.Step{At: at, Renamed: map[string]string{}, Added: map[string][]byte{}}
+func (t *Trace) alter(at catalog.Point, clauses []ddl.Clause) {
+	step := catalog.Step{At: at.Value, GTID: at.GTID, Renamed: map[string]string{}, Added: map[string][]byte{}}
 	names := map[*column]string{}
 	var added []*column
 	for _, c := range clauses {
