@@ -121,10 +121,11 @@ func TestPostgresFailoverNeedsNoReload(t *testing.T) {
 				someWrites()
 			}
 			c.failOver()
-			someWrites()
 			if !c.syncs {
 				c.stopsUntilAResync("upgrade to PostgreSQL 17")
-			} else if down {
+			}
+			someWrites()
+			if c.process == nil {
 				c.do("check").says("the next run goes on with the new server")
 				c.start()
 			}
