@@ -241,7 +241,7 @@ func testLostShape(t *testing.T, p *pair) {
 	st.Fails(t, p.exec("INSERT INTO t VALUES (2, 2)").follow().Drain()[0].Err, change.ErrStale, "lacks a change")
 }
 
-func testRestlessAddress(t *testing.T, p *pair) {
+func testRestlessAddress(_ *testing.T, p *pair) {
 	p.address.Move(p.primary.Server, p.replica.Server)
 	for range 3 {
 		p.waits("point it at one server")
