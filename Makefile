@@ -29,7 +29,7 @@ export CGO_ENABLED := 0
 .PHONY: build dist test test-matrix test-deploy soak lint lint-web lint-deploy demo bench
 
 build:
-	go build -trimpath -o bin/rowtide ./cmd/rowtide
+	go build -trimpath -buildvcs=auto -o bin/rowtide ./cmd/rowtide
 
 dist:
 	deploy/dist.sh $(PLATFORMS)

@@ -57,7 +57,8 @@ func TestGoInstall(t *testing.T) {
 	source, commit := clone(t)
 	bin := t.TempDir()
 	install := exec.Command("go", "install", "./cmd/rowtide")
-	install.Dir, install.Env = source, append(os.Environ(), "GOBIN="+bin)
+	// Go's default, which some machines turn off.
+	install.Dir, install.Env = source, append(os.Environ(), "GOBIN="+bin, "GOFLAGS=-buildvcs=auto")
 	output(t, install)
 	must(t, os.RemoveAll(source))
 	doesItsJob(t, filepath.Join(bin, "rowtide"), commit)
