@@ -80,25 +80,30 @@ func (s *CHServer) Start(t testing.TB) {
 	must(t, s.start(t.Context()))
 }
 
+// Configure restarts a server from OwnClickHouse with more elements in its configuration.
+func (s *CHServer) Configure(t testing.TB, xml string) {
+	t.Helper()
+	s.Kill(t)
+	dir := filepath.Join(s.ws.Dir, "config.d")
+	must(t, os.MkdirAll(dir, 0o700))
+	must(t, os.WriteFile(filepath.Join(dir, UniqueName("more")+".xml"), []byte("<clickhouse>"+xml+"</clickhouse>"), 0o600))
+	s.Start(t)
+}
+
 // User adds a user to a server from OwnClickHouse, and returns the database as that user reaches it. The profile
 // is XML, such as "<readonly>1</readonly>", and each grant is like "GRANT SELECT ON db.*".
 // It restarts the server, because chDB has no CREATE USER and reads its users only at start.
 func (db *CHDatabase) User(t testing.TB, password, profile string, grants ...string) (name string, as *CHDatabase) {
 	t.Helper()
 	s := db.Server
-	s.Kill(t)
 	// With no grant at all, a user from a file may do everything.
 	queries := "<query>GRANT USAGE ON *.*</query>"
 	for _, grant := range grants {
 		queries += "<query>" + html.EscapeString(grant) + "</query>"
 	}
 	name = UniqueName("user")
-	config := fmt.Sprintf(`<clickhouse><profiles><%[1]s>%[2]s</%[1]s></profiles><users><%[1]s>
+	s.Configure(t, fmt.Sprintf(`<profiles><%[1]s>%[2]s</%[1]s></profiles><users><%[1]s>
 		<password>%[3]s</password><profile>%[1]s</profile><networks><ip>127.0.0.1</ip></networks><grants>%[4]s</grants>
-		</%[1]s></users></clickhouse>`, name, profile, html.EscapeString(password), queries)
-	dir := filepath.Join(s.ws.Dir, "config.d")
-	must(t, os.MkdirAll(dir, 0o700))
-	must(t, os.WriteFile(filepath.Join(dir, name+".xml"), []byte(config), 0o600))
-	s.Start(t)
+		</%[1]s></users>`, name, profile, html.EscapeString(password), queries))
 	return name, newCHServer(url.UserPassword(name, password), s.native.Hostname(), s.native.Port(), s.http.Port()).Database(db.Name)
 }

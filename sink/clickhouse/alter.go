@@ -24,10 +24,6 @@ const (
 
 // Alter renames, drops and adds columns. Each step is worked out from what the server has, so it can be repeated.
 func (s *Sink) Alter(ctx context.Context, t sink.Table, m sink.Migration, fill *change.Batch) (complete bool, err error) {
-	srv, err := s.probe(ctx)
-	if err != nil {
-		return false, err
-	}
 	err = s.inTurn(ctx, t, alone, func(l *layout) error {
 		// A table that is gone or does not fit is left to the Create of the reload, which mends it or says why not.
 		l, d, err := s.locate(ctx, l)
@@ -38,7 +34,7 @@ func (s *Sink) Alter(ctx context.Context, t sink.Table, m sink.Migration, fill *
 		if err != nil || l.obstacle(d) != nil || l.misfit(d) != nil {
 			return err
 		}
-		clauses, filled := l.fills(d, m.Added, fill, srv.limits)
+		clauses, filled := l.fills(d, m.Added, fill, l.server.limits)
 		complete = renamed && filled
 		return s.alter(ctx, l, l.alterations(d, clauses))
 	})
@@ -129,8 +125,8 @@ func (s *Sink) alter(ctx context.Context, l *layout, actions []action) error {
 		for actions = actions[1:]; len(actions) > 0 && a.tail != "" && actions[0].tail != "" && len(a.tail) < maxDefault; actions = actions[1:] {
 			a.tail += ", " + actions[0].sql + actions[0].tail
 		}
-		sql := "ALTER TABLE " + l.table() + " " + a.sql
-		err := s.exec(ctx, mutationTimeout, sql+a.tail)
+		sql := "ALTER TABLE " + l.table() + l.server.onCluster() + " " + a.sql
+		err := s.define(ctx, l.server, mutationTimeout, sql+a.tail, nil)
 		if code := codeOf(err); a.tail == "" && slices.Contains(inUseCodes, code) {
 			return change.TableErrorf("ClickHouse refused %s with %w, saying %q: change or drop the materialized view, index or expression that uses the column",
 				sql, refusal(code), serverMessage(err))

@@ -35,7 +35,10 @@ func (s *Sink) Check(ctx context.Context, _ string, tables []sink.Table) ([]chan
 	if ctx, err = s.Prefetch(ctx); err != nil {
 		return nil, err
 	}
-	c := checker{Sink: s, claimed: map[string]string{}, granted: map[string]bool{}}
+	c := checker{Sink: s, srv: srv, claimed: map[string]string{}, granted: map[string]bool{}}
+	if err := c.cluster(ctx); err != nil {
+		return nil, err
+	}
 	if err := c.database(ctx); err != nil {
 		return nil, err
 	}
@@ -57,6 +60,7 @@ func checkVersion(version string) []change.Problem {
 // checker is one run of Check.
 type checker struct {
 	*Sink
+	srv      *server
 	problems []change.Problem
 	// claimed maps each destination's name to the source table that came first.
 	claimed map[string]string
@@ -64,15 +68,55 @@ type checker struct {
 	granted map[string]bool
 }
 
+// cluster refuses shards, each of which would get the tables while one gets all the rows.
+func (c *checker) cluster(ctx context.Context) error {
+	if !c.srv.topology.selfHosted() {
+		return nil
+	}
+	if c.srv.topology == namedCluster {
+		if err := c.require(ctx, "", []string{"CLUSTER"}, "*.*"); err != nil {
+			return err
+		}
+	}
+	var shards, local uint64
+	name := c.srv.cluster
+	_, err := c.queryRow(ctx, "SELECT uniqExact(shard_num), countIf(is_local) FROM system.clusters WHERE cluster = "+sqltext.String(name), &shards, &local)
+	switch {
+	case codeOf(err) == codeAccessDenied:
+		return c.require(ctx, "", []string{"SELECT"}, "system.clusters")
+	case err != nil:
+		return c.failure("describe the cluster", err)
+	case shards > 1:
+		c.problems = append(c.problems, change.Problem{
+			Message: fmt.Sprintf("the ClickHouse cluster %q has %d shards, and rowtide writes to one", name, shards),
+			Fix:     "use a cluster, or a Replicated database, whose servers are all replicas of one shard",
+		})
+	case c.srv.topology != namedCluster:
+	case shards == 0:
+		c.problems = append(c.problems, change.Problem{
+			Message: fmt.Sprintf("ClickHouse has no cluster %q", name),
+			Fix:     "correct `cluster` in the URL to a name that SHOW CLUSTERS lists",
+		})
+	case local == 0: // which a server behind NAT can be wrong about
+		c.problems = append(c.problems, change.Problem{
+			Warning: true,
+			Message: fmt.Sprintf("ClickHouse at %s does not find itself in the cluster %q", c.endpoint.addr, name),
+			Fix:     "connect to one of the cluster's replicas",
+		})
+	}
+	return nil
+}
+
 func (c *checker) database(ctx context.Context) error {
 	exists, err := c.databaseExists(ctx)
-	if err == nil && !exists {
+	if err == nil && (!exists || c.srv.topology == namedCluster) {
 		err = c.require(ctx, "", []string{"CREATE DATABASE"}, sqltext.Name(c.endpoint.database)+".*")
 	}
 	if err != nil {
 		return err
 	}
-	return c.require(ctx, "", []string{"TABLE ENGINE"}, "ReplacingMergeTree")
+	engine, _ := c.srv.topology.engine()
+	return c.require(ctx, "", []string{"TABLE ENGINE"}, engine)
 }
 
 func (c *checker) table(ctx context.Context, t sink.Table) error {
@@ -89,7 +133,7 @@ func (c *checker) table(ctx context.Context, t sink.Table) error {
 		})
 		return nil
 	}
-	c.claimed[l.name] = t.ID()
+	c.claimed[l.name], l.server = t.ID(), c.srv
 	d, err := c.describe(ctx, l)
 	if err != nil {
 		return err
@@ -114,9 +158,15 @@ func (c *checker) table(ctx context.Context, t sink.Table) error {
 func (l *layout) privileges() []string {
 	needed := []string{"SELECT", "INSERT", "CREATE TABLE", "ALTER ADD COLUMN", "ALTER RENAME COLUMN", "ALTER MODIFY COLUMN", "ALTER MODIFY COMMENT"}
 	if l.Sweep {
-		return append(needed, "ALTER DELETE", "ALTER UPDATE", "ALTER DROP COLUMN", "DROP TABLE")
+		needed = append(needed, "ALTER DELETE", "ALTER UPDATE", "ALTER DROP COLUMN", "DROP TABLE")
 	}
-	return append(needed, "ALTER COMMENT COLUMN")
+	if !l.Sweep || l.server.topology.selfHosted() {
+		needed = append(needed, "ALTER COMMENT COLUMN")
+	}
+	if l.server.replicas && l.server.topology != cloud {
+		needed = append(needed, "SYSTEM SYNC REPLICA")
+	}
+	return needed
 }
 
 // require notes the privileges that the user has on none of the scopes, which go from wide to narrow.

@@ -132,9 +132,13 @@ func (s *Sink) exec(ctx context.Context, timeout time.Duration, sql string) erro
 
 // query calls scan for each row of the result.
 func (s *Sink) query(ctx context.Context, sql string, scan func(driver.Rows) error) error {
+	return queryOn(ctx, s.conn, sql, scan)
+}
+
+func queryOn(ctx context.Context, conn ch.Conn, sql string, scan func(driver.Rows) error) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	rows, err := s.conn.Query(ctx, sql)
+	rows, err := conn.Query(ctx, sql)
 	if err != nil {
 		return err
 	}

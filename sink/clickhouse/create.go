@@ -75,17 +75,17 @@ func (s *Sink) assess(ctx context.Context, l *layout, d *destination) (p *change
 
 // createTable makes the table of l, to take the place of old unless that is empty.
 func (s *Sink) createTable(ctx context.Context, l *layout, old *destination) error {
-	// IF NOT EXISTS alone would need the privilege even when there is nothing to do.
+	// IF NOT EXISTS alone would need the privilege even when there is nothing to do. But a cluster's other servers may lack it.
 	exists, err := s.databaseExists(ctx)
 	if err != nil {
 		return err
 	}
-	if name := sqltext.Name(l.database); !exists {
-		if err := s.exec(ctx, queryTimeout, "CREATE DATABASE IF NOT EXISTS "+name); err != nil {
+	if name := sqltext.Name(l.database); !exists || l.server.topology == namedCluster {
+		if err := s.define(ctx, l.server, queryTimeout, "CREATE DATABASE IF NOT EXISTS "+name+l.server.onCluster(), nil); err != nil {
 			return s.failure("create the database "+name, err)
 		}
 	}
-	if err = s.exec(ctx, queryTimeout, l.createSQL(old)); err == nil {
+	if err = s.define(ctx, l.server, queryTimeout, l.createSQL(old), nil); err == nil {
 		return nil
 	}
 	failure := s.tableFailure("create "+l.table(), err)
@@ -100,19 +100,31 @@ func (s *Sink) createTable(ctx context.Context, l *layout, old *destination) err
 	return failure
 }
 
-// tableSettings sync each new part to disk, and each merged one before it replaces its sources.
-const tableSettings = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, " +
-	"non_replicated_deduplication_window = 0, replicated_deduplication_window = 0"
+// settingsClause has the table sync each new part to disk, and each merged one before it replaces its sources.
+// Cloud keeps parts in object storage, and lets few settings be changed.
+func (l *layout) settingsClause() string {
+	var settings []string
+	if l.server.topology != cloud {
+		settings = append(settings, "fsync_after_insert = 1", "fsync_part_directory = 1", "min_rows_to_fsync_after_merge = 1",
+			"non_replicated_deduplication_window = 0", "replicated_deduplication_window = 0")
+	}
+	if l.server.topology.selfHosted() {
+		settings = append(settings, "min_compressed_bytes_to_fsync_after_fetch = 1")
+	}
+	if slices.ContainsFunc(l.columns, func(c column) bool { return strings.Contains(c.typ, "Nullable") && slices.Contains(l.placing, c.name) }) {
+		settings = append(settings, "allow_nullable_key = 1")
+	}
+	if settings == nil {
+		return ""
+	}
+	return " SETTINGS " + strings.Join(settings, ", ")
+}
 
 func (l *layout) createSQL(old *destination) string {
 	var b strings.Builder
-	settings := tableSettings
-	fmt.Fprintf(&b, "CREATE TABLE IF NOT EXISTS %s (", l.table())
+	fmt.Fprintf(&b, "CREATE TABLE IF NOT EXISTS %s%s (", l.table(), l.server.onCluster())
 	for _, c := range l.columns {
 		fmt.Fprintf(&b, "%s %s, ", sqltext.Name(c.name), c.typ)
-		if strings.Contains(c.typ, "Nullable") && slices.Contains(l.placing, c.name) {
-			settings = tableSettings + ", allow_nullable_key = 1"
-		}
 	}
 	for _, c := range old.columns {
 		if c.computed() && l.Index(c.name) < 0 && !isMetadata(c.name) {
@@ -120,11 +132,12 @@ func (l *layout) createSQL(old *destination) string {
 		}
 	}
 	fmt.Fprintf(&b, "INDEX _cdc_versions %s TYPE minmax GRANULARITY 1) ", versionColumn)
-	fmt.Fprintf(&b, "ENGINE = ReplacingMergeTree(%s) ", l.engineArguments())
+	engine, arguments := l.server.topology.engine()
+	fmt.Fprintf(&b, "ENGINE = %s(%s%s) ", engine, arguments, l.engineArguments())
 	if l.partition != "" {
 		fmt.Fprintf(&b, "PARTITION BY %s ", l.partition)
 	}
-	fmt.Fprintf(&b, "ORDER BY (%s) SETTINGS %s COMMENT %s", sqltext.Names(l.order), settings, l.mark(&destination{mark: mark{Replaces: old.uuid}}).literal())
+	fmt.Fprintf(&b, "ORDER BY (%s)%s COMMENT %s", sqltext.Names(l.order), l.settingsClause(), l.mark(&destination{mark: mark{Replaces: old.uuid}}).literal())
 	return b.String()
 }
 

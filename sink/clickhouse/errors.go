@@ -41,6 +41,8 @@ var (
 	inUseCodes = []proto.Error{524, 44, codeUnknownColumn}
 	// settingCodes are UNKNOWN_SETTING and SETTING_CONSTRAINT_VIOLATION.
 	settingCodes = []proto.Error{115, 452}
+	// clusterCodes are NO_ELEMENTS_IN_CONFIG, QUERY_IS_PROHIBITED and CLUSTER_DOESNT_EXIST.
+	clusterCodes = []proto.Error{139, 392, 701}
 )
 
 const (
@@ -95,6 +97,9 @@ func (e endpoint) classify(what string, err error) error {
 	case slices.Contains(settingCodes, code):
 		return classed(change.Permanent, "%s: %w: use ClickHouse %s or later, and lift the constraints on the settings of the user %q",
 			what, refusal(code), oldestVersion, e.user)
+	case e.cluster != "" && slices.Contains(clusterCodes, code):
+		return classed(change.Permanent, "%s: %w: give every server of the cluster %q a Keeper, distributed_ddl and the macro {replica}, "+
+			"and leave allow_distributed_ddl on", what, refusal(code), e.cluster)
 	case code == codeAccessDenied:
 		return classed(change.Permanent, "%s: %w: `rowtide check` prints the GRANT that is missing", what, refusal(code))
 	case code != 0:
@@ -120,7 +125,8 @@ func (s *Sink) tableFailure(doing string, err error) error {
 		return classed(change.Permanent, "%w: the ClickHouse database %q is gone", change.ErrTableChanged, s.endpoint.database)
 	case slices.Contains(tableCodes, code):
 		return &change.Error{Class: change.Transient, Local: true, Err: failure}
-	case code == 0 || slices.Contains(loginCodes, code) || slices.Contains(settingCodes, code):
+	case code == 0 || slices.Contains(loginCodes, code) || slices.Contains(settingCodes, code),
+		s.endpoint.cluster != "" && slices.Contains(clusterCodes, code):
 		return failure
 	}
 	return &change.Error{Class: class, Local: class == change.Permanent, Err: failure}

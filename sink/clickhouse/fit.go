@@ -18,6 +18,13 @@ func (l *layout) obstacle(d *destination) *change.Problem {
 	if reason := l.otherMake(d); reason != "" {
 		return l.moveAside(reason, l.dropAdvice())
 	}
+	if l.server.topology.selfHosted() && !replicated(d.engine) {
+		return l.moveAside("is not replicated, so only one server has its rows", l.dropAdvice())
+	}
+	if p := l.misfit(d); p != nil && l.Sweep && l.server.topology == single && replicated(d.engine) {
+		p.Fix = "add cluster=NAME to the ClickHouse URL, so that it can be rebuilt on every replica"
+		return p
+	}
 	// Only where a reload replaces every row does a new table lose nothing.
 	if l.Sweep && d.uuid != noUUID {
 		return nil

@@ -49,6 +49,8 @@ type layout struct {
 	partition string
 	// placing are the columns that order and partition use.
 	placing []string
+	// server is set only in a turn, and for Check.
+	server *server
 }
 
 // Shape applies the `types` overrides, and marks the columns that `order_by` and `partition_by` add to the key.

@@ -96,7 +96,20 @@ func (s *Sink) scannable(ctx context.Context, l *layout) error {
 func (s *Sink) scan(ctx context.Context, l *layout, sum, clause string, yield func(sink.Stored) error) error {
 	sql := fmt.Sprintf("SELECT CAST(%s AS String), toUInt64(%s), toUInt64(bitShiftRight(%[3]s, 64)), toUInt64(%[3]s), toBool(%s) FROM %s %s",
 		l.imageSQL(l.Identifies), sum, versionColumn, deletedColumn, l.table(), clause)
-	settings := ch.Settings{"max_block_size": scanBlock, "read_overflow_mode": "throw", "result_overflow_mode": "throw"}
+	var streamed error
+	err := s.upToDate(ctx, l.name, func(conn ch.Conn, settings ch.Settings) error {
+		streamed = s.stream(ctx, conn, settings, l, sql, yield)
+		return nil
+	})
+	if err != nil {
+		return s.explain(ctx, l, "read "+l.table(), err)
+	}
+	return streamed
+}
+
+// stream's errors are classified, or else are those of yield.
+func (s *Sink) stream(ctx context.Context, conn ch.Conn, settings ch.Settings, l *layout, sql string, yield func(sink.Stored) error) error {
+	settings["max_block_size"], settings["read_overflow_mode"], settings["result_overflow_mode"] = scanBlock, "throw", "throw"
 	if s.endpoint.http {
 		settings["wait_end_of_query"] = 0
 	}
@@ -113,7 +126,7 @@ func (s *Sink) scan(ctx context.Context, l *layout, sum, clause string, yield fu
 		}
 		return s.explain(ctx, l, "read "+l.table(), err)
 	}
-	rows, err := s.conn.Query(ch.Context(limited, ch.WithSettings(settings)), sql)
+	rows, err := conn.Query(ch.Context(limited, ch.WithSettings(settings)), sql)
 	if err != nil {
 		return failure(err)
 	}
@@ -188,7 +201,7 @@ func (s *Sink) Holds(ctx context.Context, t sink.Table) (bool, error) {
 	if owned, err := s.owned(ctx, l); !owned {
 		return false, err
 	}
-	found, err := s.queryRow(ctx, "SELECT 1 FROM "+l.table()+" LIMIT 1", new(uint8))
+	_, found, err := s.findVersion(ctx, l.name, "true")
 	if err != nil && codeOf(err) != codeAccessDenied {
 		return false, s.failure("read "+l.table(), err)
 	}

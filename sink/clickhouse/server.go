@@ -1,11 +1,14 @@
 package clickhouse
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 
 	ch "github.com/ClickHouse/clickhouse-go/v2"
 
 	"github.com/rowtide/rowtide/sink/clickhouse/internal/native"
+	"github.com/rowtide/rowtide/sink/clickhouse/internal/sqltext"
 )
 
 // server is what depends on the server's version and the user's profile.
@@ -14,13 +17,22 @@ type server struct {
 	readOnly       bool
 	limits         native.Limits
 	insertSettings ch.Settings
+
+	topology topology
+	// cluster is the name in system.clusters of a topology that is self-hosted.
+	cluster string
+	// replicas is true if any table may have some. A user can have converted one on a single server.
+	replicas bool
 }
 
 // probeSQL tries the features themselves, which backports and vendors' builds set apart from version numbers.
 const probeSQL = `WITH ['0001-01-01', '9999-12-31'] AS days SELECT version(), getSetting('readonly')::Bool,
 	toBool(arrayAll(d -> toString(toDate32OrZero(d)) = d, days)),
 	toBool(arrayAll(d -> startsWith(toString(toDateTime64OrZero(d || ' 00:00:00', 6, 'UTC')), d), days)),
-	toBool('deduplicate_insert' IN (SELECT name FROM system.settings))`
+	toBool('deduplicate_insert' IN (SELECT name FROM system.settings)),
+	toBool('cloud_mode' IN (SELECT name FROM system.settings WHERE value = '1')),
+	toBool('Replicated' IN (SELECT engine FROM system.databases WHERE name = %[1]s)),
+	toBool('ReplicatedReplacingMergeTree' IN (SELECT engine FROM system.tables WHERE database = %[1]s))`
 
 // probe asks the server about itself once.
 func (s *Sink) probe(ctx context.Context) (*server, error) {
@@ -40,8 +52,9 @@ func (s *Sink) probe(ctx context.Context) (*server, error) {
 		// Collapsing each block by key copies all of it, and most blocks hold no key twice.
 		"optimize_on_insert": 0,
 	}}
-	var wideDates, wideTimes, newDeduplication bool
-	if _, err := s.queryRow(ctx, probeSQL, &srv.version, &srv.readOnly, &wideDates, &wideTimes, &newDeduplication); err != nil {
+	var wideDates, wideTimes, newDeduplication, inCloud, spreads bool
+	sql := fmt.Sprintf(probeSQL, sqltext.String(s.endpoint.database))
+	if _, err := s.queryRow(ctx, sql, &srv.version, &srv.readOnly, &wideDates, &wideTimes, &newDeduplication, &inCloud, &spreads, &srv.replicas); err != nil {
 		return nil, s.failure("ask for the server's version", err)
 	}
 	if wideDates {
@@ -53,8 +66,27 @@ func (s *Sink) probe(ctx context.Context) (*server, error) {
 	if newDeduplication {
 		srv.insertSettings["deduplicate_insert"] = "disable"
 	}
+	srv.setTopology(s.endpoint, inCloud, spreads)
 	if !srv.readOnly { // which an administrator may yet mend
 		s.server.Store(srv)
 	}
 	return srv, nil
+}
+
+// setTopology prefers what the server says to the URL's cluster, since a database that spreads DDL refuses ON CLUSTER.
+func (s *server) setTopology(e endpoint, inCloud, spreads bool) {
+	switch {
+	case inCloud:
+		s.topology = cloud
+	case spreads:
+		s.topology, s.cluster = replicatedDatabase, e.database
+	case e.cluster != "":
+		s.topology, s.cluster = namedCluster, e.cluster
+	}
+	s.replicas = s.replicas || s.topology != single
+	if s.replicas && !inCloud { // where every insert is a quorum's
+		s.insertSettings["insert_quorum"] = cmp.Or(e.quorum, "auto")
+		s.insertSettings["insert_quorum_parallel"] = 1
+		s.insertSettings["insert_quorum_timeout"] = (queryTimeout / 2).Milliseconds()
+	}
 }

@@ -57,6 +57,9 @@ func (s *Sink) inTurn(ctx context.Context, t sink.Table, weight int64, work func
 	if err != nil {
 		return err
 	}
+	if l.server, err = s.probe(ctx); err != nil {
+		return err
+	}
 	r := s.routes.of(l)
 	if err := r.turn.Acquire(ctx, weight); err != nil {
 		return s.failure("wait for "+l.table(), err)
@@ -84,6 +87,10 @@ func (s *Sink) describePair(ctx context.Context, l *layout) (p pair, err error) 
 	}
 	if p.beside, err = s.describe(ctx, l.successor()); p.beside != nil && l.foreign(p.beside) != nil {
 		p.beside = nil
+	}
+	if err == nil && p.current != nil && p.beside != nil && !p.pending() {
+		// On a replica that has yet to make the exchange, the destination's name is still the old table's.
+		err = s.settle(ctx, l)
 	}
 	return p, err
 }
@@ -127,6 +134,13 @@ func (s *Sink) Swap(ctx context.Context, t sink.Table) error {
 			return err
 		}
 		p, err := s.describePair(ctx, l)
+		if err == nil && p.pending() && l.server.topology.selfHosted() {
+			// An exchange that this replica has yet to make would be undone by another.
+			if err := s.settle(ctx, l); err != nil {
+				return err
+			}
+			p, err = s.describePair(ctx, l)
+		}
 		if err == nil && p.pending() {
 			p, err = s.exchange(ctx, l, p)
 		}
@@ -145,17 +159,16 @@ func (s *Sink) exchange(ctx context.Context, l *layout, p pair) (pair, error) {
 	s.routes.of(l).beside.Store(false)
 	// A second exchange would undo the first. The server refuses this id while one that was given up for lost still runs.
 	once := ch.Context(ctx, ch.WithQueryID("rowtide-swap-"+p.beside.uuid))
-	sql := "EXCHANGE TABLES " + l.table() + " AND " + l.successor().table()
-	if err := s.exec(once, queryTimeout, sql); err != nil {
+	sql := "EXCHANGE TABLES " + l.table() + " AND " + l.successor().table() + l.server.onCluster()
+	if err := s.define(once, l.server, queryTimeout, sql, nil); err != nil {
 		return p, s.tableFailure("run "+sql, err)
 	}
 	return s.describePair(ctx, l)
 }
 
 func (s *Sink) dropBeside(ctx context.Context, l *layout) error {
-	anySize := ch.Context(ctx, ch.WithSettings(ch.Settings{"max_table_size_to_drop": 0}))
-	sql := "DROP TABLE IF EXISTS " + l.successor().table()
-	if err := s.exec(anySize, queryTimeout, sql); err != nil {
+	sql := "DROP TABLE IF EXISTS " + l.successor().table() + l.server.onCluster()
+	if err := s.define(ctx, l.server, queryTimeout, sql, ch.Settings{"max_table_size_to_drop": 0}); err != nil {
 		return s.tableFailure("run "+sql, err)
 	}
 	return nil

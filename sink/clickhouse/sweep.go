@@ -22,7 +22,7 @@ func (s *Sink) Sweep(ctx context.Context, t sink.Table, line lsn.Version) error 
 		if !t.Sweep || t.Append {
 			return change.TableErrorf("the ClickHouse table %s keeps its history, and is never swept", l.table())
 		}
-		if _, found, err := s.findVersion(ctx, to.table(), compareVersion("<", line)); err != nil || !found {
+		if _, found, err := s.findVersion(ctx, to.name, compareVersion("<", line)); err != nil || !found {
 			return err
 		}
 		// Whatever has the name now may not be ours.
@@ -51,7 +51,7 @@ func (s *Sink) Epoch(ctx context.Context) (uint16, error) {
 			epoch, found, err := s.findVersion(ctx, table, compareVersion(">=", lsn.LoadVersion(lsn.Position{Epoch: highest + 1}, 0)))
 			// A table that the user cannot read is another pipeline's, or Check has refused it.
 			if code := codeOf(err); err != nil && code != codeAccessDenied && code != codeUnknownTable {
-				return 0, s.failure("read "+table, err)
+				return 0, s.failure("read "+s.qualified(table), err)
 			}
 			if !found {
 				break
@@ -70,7 +70,7 @@ func (s *Sink) markedTables(ctx context.Context) (tables []string, err error) {
 		var name, comment string
 		err := rows.Scan(&name, &comment)
 		if parseMark(comment).Format != 0 {
-			tables = append(tables, sqltext.Name(s.endpoint.database)+"."+sqltext.Name(name))
+			tables = append(tables, name)
 		}
 		return err
 	})
@@ -80,10 +80,15 @@ func (s *Sink) markedTables(ctx context.Context) (tables []string, err error) {
 	return tables, nil
 }
 
-// findVersion returns the epoch of any one row that meets the condition.
-func (s *Sink) findVersion(ctx context.Context, table, condition string) (epoch uint16, found bool, err error) {
-	sql := fmt.Sprintf("SELECT toUInt16(bitShiftRight(%s, 112)) FROM %s WHERE %s LIMIT 1", versionColumn, table, condition)
-	found, err = s.queryRow(ctx, sql, &epoch)
+// findVersion returns the epoch of any one row of the named table that meets the condition.
+func (s *Sink) findVersion(ctx context.Context, name, condition string) (epoch uint16, found bool, err error) {
+	sql := fmt.Sprintf("SELECT toUInt16(bitShiftRight(%s, 112)) FROM %s WHERE %s LIMIT 1", versionColumn, s.qualified(name), condition)
+	err = s.upToDate(ctx, name, func(conn ch.Conn, settings ch.Settings) error {
+		return queryOn(ch.Context(ctx, ch.WithSettings(settings)), conn, sql, func(rows driver.Rows) error {
+			found = true
+			return rows.Scan(&epoch)
+		})
+	})
 	return epoch, found, err
 }
 

@@ -20,6 +20,7 @@ type endpoint struct {
 	http, secure                   bool
 	caFile                         string
 	compression                    ch.CompressionMethod
+	cluster, quorum                string
 }
 
 const urlForm = "write it as clickhouse://user:password@host:9000/database"
@@ -101,8 +102,17 @@ func (e *endpoint) setParameter(name, value string) error {
 			return errors.New("has a bad compress: use none, lz4 or zstd")
 		}
 		e.compression = method
+	case "cluster":
+		if e.cluster = value; value == "" {
+			return errors.New("has an empty cluster: give a name from system.clusters")
+		}
+	case "quorum":
+		if n, _ := strconv.ParseUint(value, 10, 8); value != "auto" && (n == 0 || value != strconv.FormatUint(n, 10)) {
+			return errors.New("has a bad quorum: use auto for a majority, or a number of replicas")
+		}
+		e.quorum = value
 	default:
-		return fmt.Errorf("has the unknown parameter %q: the known ones are secure, ca_file and compress", name)
+		return fmt.Errorf("has the unknown parameter %q: the known ones are secure, ca_file, compress, cluster and quorum", name)
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ func TestParseURL(t *testing.T) {
 		"clickhouse://h/db?secure=true":          {addr: "h:9440", user: "default", secure: true, compression: none},
 		"clickhouse://h/db?secure":               {addr: "h:9440", user: "default", secure: true, compression: none},
 		"clickhouse://h/db?secure=0&compress":    {addr: "h:9000", user: "default", compression: ch.CompressionLZ4},
+		"clickhouse://h/db?cluster=c&quorum=2":   {addr: "h:9000", user: "default", compression: none, cluster: "c", quorum: "2"},
 		"http://:p@h/db?compress=zstd":           {addr: "h:8123", user: "default", password: "p", http: true, compression: ch.CompressionZSTD},
 		"https://u@h/db?ca_file=/etc/ssl/ca.pem": {addr: "h:8443", user: "u", http: true, secure: true, caFile: "/etc/ssl/ca.pem", compression: none},
 	} {
@@ -44,6 +45,9 @@ func TestBadURLsAreExplainedWithoutThePassword(t *testing.T) {
 		"clickhouse" + base + "/db?compress=gzip":        "none, lz4 or zstd",
 		"clickhouse" + base + "/db?ca_file=ca.pem":       "secure=true",
 		"clickhouse" + base + "/db?secure=true&ca_file=": "needs a path",
+		"clickhouse" + base + "/db?cluster=":             "empty cluster",
+		"clickhouse" + base + "/db?quorum=0":             "bad quorum",
+		"clickhouse" + base + "/db?quorum=all":           "bad quorum",
 		"http" + base + "/db?secure=true":                "contradicts",
 	} {
 		_, err := New(raw)

@@ -29,10 +29,9 @@ func (s *Sink) Write(ctx context.Context, t sink.Table, b *change.Batch, now tim
 // Gather sends the batches as blocks of one statement. The server joins them into large parts, which spares it a round
 // of merges. Over HTTP the driver would hold them all, so there each has a statement of its own.
 func (s *Sink) Gather(ctx context.Context, t sink.Table, b *change.Batch, next func() *change.Batch, now time.Time) (adjusted int64, err error) {
-	err = s.onRows(ctx, t, "insert into ", func(_, to *layout) error {
-		srv, err := s.probe(ctx)
+	err = s.onRows(ctx, t, "insert into ", func(_, to *layout) (err error) {
 		for n := int64(0); err == nil && b != nil; adjusted += n {
-			n, b, err = s.insert(ctx, to, srv, b, next, now)
+			n, b, err = s.insert(ctx, to, b, next, now)
 		}
 		return err
 	})
@@ -75,7 +74,7 @@ func (s *Sink) explain(ctx context.Context, l *layout, doing string, err error) 
 }
 
 // insert is one statement. It returns the batch that is left for the next, if any.
-func (s *Sink) insert(ctx context.Context, l *layout, srv *server, b *change.Batch, next func() *change.Batch, now time.Time) (adjusted int64, left *change.Batch, err error) {
+func (s *Sink) insert(ctx context.Context, l *layout, b *change.Batch, next func() *change.Batch, now time.Time) (adjusted int64, left *change.Batch, err error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout+time.Duration(b.Bytes/slowestLink)*time.Second)
 	defer cancel()
 	select {
@@ -89,7 +88,7 @@ func (s *Sink) insert(ctx context.Context, l *layout, srv *server, b *change.Bat
 	for i, c := range l.columns {
 		names[i], header[i] = c.name, ch.ColumnNameAndType{Name: c.name, Type: c.typ}
 	}
-	ctx = ch.Context(ctx, ch.WithSettings(srv.insertSettings), ch.WithColumnNamesAndTypes(header))
+	ctx = ch.Context(ctx, ch.WithSettings(l.server.insertSettings), ch.WithColumnNamesAndTypes(header))
 	// With no space before the list the driver does not try to match the names, which it cannot unescape.
 	batch, err := s.conn.PrepareBatch(ctx, fmt.Sprintf("INSERT INTO %s(%s)", l.table(), sqltext.Names(names)))
 	if err != nil {
@@ -101,7 +100,7 @@ func (s *Sink) insert(ctx context.Context, l *layout, srv *server, b *change.Bat
 		return 0, nil, err
 	}
 	for {
-		n, err := l.fill(columns, b, srv.limits, now)
+		n, err := l.fill(columns, b, l.server.limits, now)
 		if err != nil {
 			_ = batch.Abort()
 			return 0, nil, err
