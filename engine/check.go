@@ -136,6 +136,7 @@ func (s *survey) askSource(ctx context.Context, cfg Config, st *state.State) err
 	if s.found, err = cfg.Source.Tables(ctx); err != nil {
 		return err
 	}
+	s.found = store.Outside(s.found)
 	s.choose(cfg, st)
 	problems, err := cfg.Source.Check(ctx, st.Memo, shapes(s.fit()))
 	if s.Source = append(s.Source, problems...); errors.Is(err, change.ErrHistoryLost) {
@@ -154,7 +155,7 @@ func (s *survey) orphaned(ctx context.Context, cfg Config, st *state.State) erro
 		if held, err := readable.Holds(ctx, t); err != nil {
 			return err
 		} else if held {
-			return fmt.Errorf("%w: the sink has rows of %s from this pipeline, but %s has no state for it", change.ErrHistoryLost, t.ID(), cfg.State)
+			return fmt.Errorf("%w: the sink has rows of %s from this pipeline, but %s has no state for it", change.ErrHistoryLost, t.ID(), store.Label(cfg.State))
 		}
 	}
 	return nil

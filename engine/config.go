@@ -12,7 +12,7 @@ import (
 // Config describes one pipeline. Name, State, Source and Sink are required, and the caller closes the last two.
 type Config struct {
 	Name string
-	// State is the folder that holds the state.
+	// State is the folder that holds the state, or the postgres:// URL of a database in which processes share it.
 	State  string
 	Source source.Source
 	Sink   sink.Sink

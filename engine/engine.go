@@ -5,9 +5,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/rowtide/rowtide/engine/internal/rules"
@@ -19,6 +21,7 @@ import (
 var ErrIncomplete = rules.ErrIncomplete
 
 // Run replicates until ctx ends, which is no error, or until a fault that only the user can mend.
+// With a shared state it first waits, as a standby, while another process has the pipeline; see also ErrInterrupted.
 func Run(ctx context.Context, cfg Config) error { return execute(ctx, cfg, false) }
 
 // Sync does one run: pending loads, then the log up to now, then any verification that is due. It returns nil only if
@@ -63,6 +66,10 @@ func Drop(ctx context.Context, cfg Config) ([]string, error) {
 		return nil, err
 	}
 	defer claim.Close()
+	cfg.Source, cfg.Logger = guardedSource{cfg.Source, claim.Held}, cmp.Or(cfg.Logger, slog.Default())
+	if err := evict(ctx, cfg, claim, st.Memo); err != nil {
+		return nil, err
+	}
 	lines, err := cfg.Source.Release(ctx, st.Memo)
 	if err == nil {
 		err = forget(ctx, db, claim, cfg.Name, true)
@@ -70,7 +77,7 @@ func Drop(ctx context.Context, cfg Config) ([]string, error) {
 	if err != nil {
 		return lines, err
 	}
-	return append(lines, fmt.Sprintf("removed the state of %s from %s", cfg.Name, cfg.State)), nil
+	return append(lines, fmt.Sprintf("removed the state of %s from %s", cfg.Name, store.Label(cfg.State))), nil
 }
 
 func forget(ctx context.Context, db *store.Store, claim *store.Claim, name string, dropped bool) error {

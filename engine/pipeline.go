@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -30,6 +31,8 @@ type pipeline struct {
 	stopping context.Context
 	// poke tells the supervisor that the list of tasks may have changed.
 	poke chan struct{}
+	// evicting guards the claim's Abandoned.
+	evicting sync.Mutex
 
 	mu      sync.Mutex
 	core    *rules.Core
@@ -41,25 +44,48 @@ type pipeline struct {
 	catalog string
 }
 
+// execute takes the claim, and works until the pipeline is over or ctx ends.
 func execute(ctx context.Context, cfg Config, once bool) error {
+	cfg.Logger, cfg.History = cmp.Or(cfg.Logger, slog.Default()), cmp.Or(cfg.History, defaultHistory)
+	shared, opening := store.Shared(cfg.State), ctx
+	if !shared {
+		// A folder is opened at once, so even a run that is stopped early leaves its record.
+		opening = context.WithoutCancel(ctx)
+	}
+	var (
+		claim *store.Claim
+		st    *state.State
+	)
+	db, err := store.Create(opening, cfg.State)
+	if err == nil {
+		defer db.Close()
+		claim, st, err = takeClaim(opening, cfg, db, shared && !once)
+	}
+	switch {
+	case err == nil:
+	case opening.Err() == nil:
+		return err
+	case once:
+		return fmt.Errorf("%w: stopped before it had the pipeline", ErrIncomplete)
+	default:
+		return nil
+	}
+	defer claim.Close()
+	cfg.Source, cfg.Sink = guardedSource{cfg.Source, claim.Held}, guardSink(cfg.Sink, claim.Held)
+	if err = work(ctx, cfg, db, claim, st, once); err != nil {
+		return interrupted(cfg, cmp.Or(claim.Held(), err))
+	}
+	return nil
+}
+
+func work(ctx context.Context, cfg Config, db *store.Store, claim *store.Claim, st *state.State, once bool) error {
 	traits := cfg.Sink.Traits()
 	var spacing time.Duration
 	if cfg.FlushInterval == 0 {
 		cfg.FlushInterval, spacing = traits.FlushInterval, traits.Spacing
 	}
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	// The state is closed in good order also after ctx ends.
-	lasting := context.WithoutCancel(ctx)
-	db, err := store.Create(lasting, cfg.State)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	claim, st, err := db.Claim(lasting, cfg.Name, cmp.Or(cfg.History, defaultHistory))
-	if err != nil {
-		return err
-	}
-	defer claim.Close()
+	// The state is closed in good order also after ctx ends. Only the loss of the claim ends everything at once.
+	lasting := claim.Context()
 	requests, err := db.Requests(lasting, cfg.Name)
 	if err != nil {
 		return err
@@ -122,9 +148,13 @@ func (p *pipeline) report(ctx context.Context, err error, event func(*rules.Core
 
 func (p *pipeline) save() error {
 	if p.unsaved == nil {
+		// What follows from a lost claim is not worth logging.
+		p.unsaved = p.claim.Held()
+	}
+	if p.unsaved == nil {
 		p.journal.write(p.core.State)
 		p.core.UpdatedAt = time.Now().UTC()
-		p.unsaved = p.claim.Save(context.Background(), p.core.State)
+		p.unsaved = p.claim.Save(p.claim.Context(), p.core.State)
 	}
 	return p.unsaved
 }

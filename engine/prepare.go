@@ -31,6 +31,9 @@ func (p *pipeline) prepare(ctx context.Context, t rules.Task) {
 
 func (p *pipeline) prepareOnce(ctx context.Context, ticket rules.Task) error {
 	st := p.snapshot()
+	if err := p.evict(ctx, st.Memo); err != nil {
+		return err
+	}
 	s, sourceErr, sinkErr := takeSurvey(ctx, p.Config, st)
 	if err := cmp.Or(sourceErr, sinkErr); err != nil {
 		return err
@@ -180,6 +183,9 @@ func (p *pipeline) release(ctx context.Context, t rules.Task) {
 	st := p.snapshot()
 	var gone bool
 	err := p.retry(ctx, t, func() error {
+		if err := p.evict(ctx, st.Memo); err != nil {
+			return err
+		}
 		lines, err := p.Source.Release(ctx, st.Memo)
 		if err != nil {
 			return err

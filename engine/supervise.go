@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/rowtide/rowtide/engine/internal/rules"
@@ -33,6 +34,9 @@ func (p *pipeline) supervise(ctx context.Context) error {
 	tasks := crew{running: map[rules.Task]context.CancelFunc{}, ended: make(chan rules.Task)}
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
+	var tidier sync.WaitGroup
+	tidying, stopTidying := context.WithCancel(ctx)
+	tidier.Go(func() { p.tidyAfterStrays(tidying) })
 	err := errors.Join(p.takeRequests(ctx), p.apply(func(*rules.Core) {}))
 	for err == nil && p.stopping.Err() == nil {
 		var wanted []rules.Task
@@ -47,9 +51,13 @@ func (p *pipeline) supervise(ctx context.Context) error {
 			err = p.takeRequests(ctx)
 		case <-p.poke:
 		case <-p.stopping.Done():
+		case <-ctx.Done():
+			err = context.Cause(ctx)
 		}
 	}
+	stopTidying()
 	tasks.dismiss(err == nil)
+	tidier.Wait()
 
 	status, reason := state.Canceled, "stopped by a signal"
 	if errors.Is(context.Cause(p.stopping), errOutOfTime) {

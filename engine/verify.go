@@ -70,7 +70,7 @@ func Verify(ctx context.Context, cfg Config, opt VerifyOptions) ([]Verdict, erro
 
 // verify is the task that does the verifications which were asked for, or are due.
 func (p *pipeline) verify(ctx context.Context, _ rules.Task) {
-	v := &verifier{Config: p.Config, db: p.db, throttle: p.throttle}
+	v := &verifier{Config: p.Config, db: p.db, throttle: p.throttle, inside: true}
 	if err := v.runAsked(ctx); err != nil && ctx.Err() == nil {
 		p.Logger.Warn("cannot verify", "error", err)
 		_ = p.sleep(ctx, patience) // the task is started again
@@ -84,6 +84,8 @@ type verifier struct {
 	throttle throttle
 	progress func(doing string, rows int64)
 	scanner  sink.Scanner
+	// inside is true in the process that runs the pipeline, which must not start it again if its lease runs out.
+	inside bool
 }
 
 func openVerifier(ctx context.Context, cfg Config) (*verifier, error) {
@@ -252,8 +254,10 @@ func (v *verifier) await(ctx context.Context, doing string, wanted func(*state.S
 			return errors.New("the pipeline is paused, so its sink cannot catch up; run `rowtide resume --continue`")
 		case ran:
 			return fmt.Errorf("the pipeline did not catch up: %w", cmp.Or(runErr, ErrIncomplete))
-		case !v.db.Running(v.Name):
-			ran, runErr = true, execute(ctx, v.Config, true)
+		case !v.inside && !v.db.Running(v.Name):
+			// A standby may get there first.
+			runErr = execute(ctx, v.Config, true)
+			ran = !errors.Is(runErr, store.ErrRunning)
 		case !st.NextRun.IsZero() && len(requests) == 0 && len(st.Jobs) == 0 && time.Since(asked) > patience:
 			if asked, err = time.Now(), v.db.Ask(ctx, v.Name, state.Request{Action: state.SyncNow}); err != nil {
 				return err

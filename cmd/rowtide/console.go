@@ -11,6 +11,7 @@ import (
 	"github.com/rowtide/rowtide/internal/config"
 	"github.com/rowtide/rowtide/internal/console"
 	"github.com/rowtide/rowtide/internal/control"
+	"github.com/rowtide/rowtide/internal/store"
 )
 
 const (
@@ -51,7 +52,7 @@ It replicates nothing and needs no source, so it suits pipelines that are driven
 				return err
 			}
 			if len(found) == 0 {
-				log.Warn("no pipeline to show yet; if there should be one, check --state and --name", "state", cfg.State)
+				log.Warn("no pipeline to show yet; if there should be one, check --state and --name", "state", store.Label(cfg.State))
 			}
 			stop := server.Start(fleet, fleet.Readable, log)
 			defer stop()

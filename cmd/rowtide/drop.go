@@ -7,6 +7,7 @@ import (
 
 	"github.com/rowtide/rowtide/engine"
 	"github.com/rowtide/rowtide/internal/config"
+	"github.com/rowtide/rowtide/internal/store"
 )
 
 func (a *app) dropCommand() *cobra.Command {
@@ -22,10 +23,10 @@ func (a *app) dropCommand() *cobra.Command {
 			}
 			defer cfg.Close()
 			if !yes {
-				what := fmt.Sprintf("removes the state of pipeline %q from %s", cfg.Name, cfg.State)
+				what := fmt.Sprintf("removes the state of pipeline %q from %s", cfg.Name, store.Label(cfg.State))
 				if config.HasSlots(cfg.SourceLabel) {
 					what = fmt.Sprintf("removes the slot and publication that rowtide made for pipeline %q from %s, and its state from %s",
-						cfg.Name, cfg.SourceLabel, cfg.State)
+						cfg.Name, cfg.SourceLabel, store.Label(cfg.State))
 				}
 				if !a.interactive {
 					return usagef("drop %s; confirm with --yes", what)

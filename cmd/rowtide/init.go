@@ -15,6 +15,7 @@ import (
 
 	"github.com/rowtide/rowtide/internal/config"
 	"github.com/rowtide/rowtide/internal/report"
+	"github.com/rowtide/rowtide/internal/store"
 	"github.com/rowtide/rowtide/sink/jsonl"
 	"github.com/rowtide/rowtide/source"
 )
@@ -48,7 +49,7 @@ func (a *app) init(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if given.State != "" && !filepath.IsAbs(given.State) && !strings.Contains(given.State, "://") {
+		if given.State != "" && !filepath.IsAbs(given.State) && !store.Shared(given.State) {
 			given.State = filepath.Join(here, given.State)
 		}
 		given.Sink = jsonl.Anchor(given.Sink, here)
@@ -66,7 +67,7 @@ func (a *app) init(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if found, err = cfg.Choose(found); err != nil {
+	if found, err = cfg.Choose(store.Outside(found)); err != nil {
 		return usageError{err}
 	}
 	fit := len(slices.DeleteFunc(slices.Clone(found), func(f source.Found) bool { return f.Unfit != nil }))

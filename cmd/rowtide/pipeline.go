@@ -47,6 +47,9 @@ func find(ctx context.Context, cfg *config.Config) (control.Pipeline, error) {
 		return control.Pipeline{}, err
 	}
 	names, err := pipelineNames(ctx, s)
+	if err == nil && !slices.Contains(names, cfg.Name) && (cfg.Name != "" || len(names) == 0) {
+		err = s.Moved(ctx, cfg.Name)
+	}
 	switch held := strings.Join(names, ", "); {
 	case err != nil:
 	case slices.Contains(names, cfg.Name):
@@ -54,18 +57,18 @@ func find(ctx context.Context, cfg *config.Config) (control.Pipeline, error) {
 	case len(names) == 0:
 		err = noState(cfg)
 	case cfg.Name != "":
-		err = usagef("%w %q in %s, which holds %s; choose with --name", errNoPipeline, cfg.Name, cfg.State, held)
+		err = usagef("%w %q in %s, which holds %s; choose with --name", errNoPipeline, cfg.Name, store.Label(cfg.State), held)
 	case len(names) == 1:
 		return control.Pipeline{Store: s, Name: names[0]}, nil
 	default:
-		err = usagef("%s holds several pipelines (%s); choose with --name", cfg.State, held)
+		err = usagef("%s holds several pipelines (%s); choose with --name", store.Label(cfg.State), held)
 	}
 	s.Close()
 	return control.Pipeline{}, err
 }
 
 func noState(cfg *config.Config) error {
-	return fmt.Errorf("%w has state in %s; start one with `rowtide run`, or name its folder with --state", errNoPipeline, cfg.State)
+	return fmt.Errorf("%w has state in %s; start one with `rowtide run`, or name its folder or URL with --state", errNoPipeline, store.Label(cfg.State))
 }
 
 func pipelineNames(ctx context.Context, s *store.Store) (names []string, err error) {

@@ -23,26 +23,26 @@ const (
 
 // showProgress follows a pipeline through its saved state, so what it shows is durable, and costs the engine
 // nothing. It returns a logger that does not disturb the display.
-func showProgress(w io.Writer, dir, name string) (log *slog.Logger, stop func()) {
+func showProgress(w io.Writer, place, name string) (log *slog.Logger, stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var polling sync.WaitGroup
 	terminal, ok := w.(*os.File)
 	if !ok || !canDraw(terminal) {
 		log = newLogger(w)
-		polling.Go(func() { logProgress(ctx, log, dir, name) })
+		polling.Go(func() { logProgress(ctx, log, place, name) })
 		return log, func() { cancel(); polling.Wait() }
 	}
 	b := newBars(w, drawOn(terminal))
-	polling.Go(func() { poll(ctx, dir, name, barInterval, b.show) })
+	polling.Go(func() { poll(ctx, place, name, barInterval, b.show) })
 	return newLogger(b), func() { cancel(); polling.Wait(); b.close() }
 }
 
-func logProgress(ctx context.Context, log *slog.Logger, dir, name string) {
-	poll(ctx, dir, name, logInterval, func(g glance) { log.Info("progress", g.attributes()...) })
+func logProgress(ctx context.Context, log *slog.Logger, place, name string) {
+	poll(ctx, place, name, logInterval, func(g glance) { log.Info("progress", g.attributes()...) })
 }
 
 // poll passes over what it cannot read: the state may not exist yet, and the engine reports real faults in it.
-func poll(ctx context.Context, dir, name string, every time.Duration, show func(glance)) {
+func poll(ctx context.Context, place, name string, every time.Duration, show func(glance)) {
 	var (
 		s *store.Store
 		m meter
@@ -56,12 +56,13 @@ func poll(ctx context.Context, dir, name string, every time.Duration, show func(
 		case <-ticker.C:
 		}
 		if s == nil {
-			if s, _ = store.Open(ctx, dir); s == nil {
+			if s, _ = store.Open(ctx, place); s == nil {
 				continue
 			}
 			defer s.Close()
 		}
-		if st, err := s.Load(ctx, name); err == nil {
+		// A standby has no progress of its own.
+		if st, err := s.Load(ctx, name); err == nil && !s.Elsewhere(ctx, name) {
 			show(m.look(st, time.Now()))
 		}
 	}

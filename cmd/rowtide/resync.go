@@ -45,13 +45,13 @@ func (a *app) resync(ctx context.Context, tables []string) error {
 
 func (a *app) resyncWithoutState(ctx context.Context, cfg *config.Config) error {
 	if cfg.Name == "" {
-		return usagef("no pipeline has state in %s; to recover one whose state is lost, name it with --source, --name or -c", cfg.State)
+		return usagef("no pipeline has state in %s; to recover one whose state is lost, name it with --source, --name or -c", store.Label(cfg.State))
 	}
 	s, err := store.Create(ctx, cfg.State)
 	if err != nil {
 		return err
 	}
 	defer s.Close()
-	a.say("Pipeline %q has no state in %s, so it will start afresh.", cfg.Name, cfg.State)
+	a.say("Pipeline %q has no state in %s, so it will start afresh.", cfg.Name, store.Label(cfg.State))
 	return a.answer(control.Pipeline{Store: s, Name: cfg.Name}.Restart(ctx))
 }

@@ -26,6 +26,7 @@ func (a *app) runCommand() *cobra.Command {
 		Short: "Replicate until stopped",
 		Long: `Checks the source and the sink, loads the tables, and follows the log until stopped.
 With several -c it runs a pipeline for each file, and starts one that fails again while the others go on.
+With a postgres:// --state, a second process waits as a standby, and takes over when the first stops or falls silent.
 Meanwhile it serves the console, the API and metrics on --listen.
 The first Ctrl-C or SIGTERM stops cleanly. A second one stops at once, which loses nothing either.
 With the sink stdout, it also stops when the reader closes the pipe.`,
@@ -71,7 +72,7 @@ func (a *app) run(ctx context.Context, all []*config.Config, settings console.Se
 	if len(all) == 1 {
 		return a.replicate(ctx, all[0], func(ctx context.Context, c engine.Config) error {
 			defer serve(c.Logger)()
-			return engine.Run(ctx, c)
+			return runOrStandBy(ctx, all[0])
 		})
 	}
 	log := newLogger(a.stderr)
@@ -84,9 +85,10 @@ func (a *app) run(ctx context.Context, all []*config.Config, settings console.Se
 
 // listenFor opens the console's port. If that is taken, the likeliest holder is the same pipeline, and the claim then
 // says so better. The claim also outwaits a process that was just killed, whose port is then free.
+// With a shared state a second process is welcome, and only needs another port.
 func listenFor(ctx context.Context, settings console.Settings, cfg *config.Config) (*console.Server, error) {
 	server, err := console.Listen(settings)
-	if !errors.Is(err, syscall.EADDRINUSE) {
+	if !errors.Is(err, syscall.EADDRINUSE) || store.Shared(cfg.State) {
 		return server, err
 	}
 	s, openErr := store.Open(ctx, cfg.State)

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rowtide/rowtide/engine"
 	"github.com/rowtide/rowtide/internal/config"
 )
 
@@ -63,7 +62,7 @@ func runSeveral(ctx context.Context, all []*config.Config, log *slog.Logger) {
 func keepRunning(ctx context.Context, cfg *config.Config) {
 	for pause := firstRestart; ; pause = min(2*pause, lastRestart) {
 		began := time.Now()
-		err := engine.Run(ctx, cfg.Config)
+		err := runOrStandBy(ctx, cfg)
 		if ctx.Err() != nil {
 			if err != nil {
 				cfg.Logger.Error("the pipeline did not stop cleanly", "error", err)
@@ -74,16 +73,12 @@ func keepRunning(ctx context.Context, cfg *config.Config) {
 			pause = firstRestart
 		}
 		cfg.Logger.Error("the pipeline has stopped", "error", err, "next_start_in", pause)
-		// A source and a sink serve one run, and must hold no connection meanwhile.
-		cfg.Close()
-		if err := cfg.Open(); err != nil {
+		if err := reopen(ctx, cfg, pause); err != nil {
 			cfg.Logger.Error("the pipeline cannot be started again", "error", err)
 			return
 		}
-		select {
-		case <-ctx.Done():
+		if ctx.Err() != nil {
 			return
-		case <-time.After(pause):
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/rowtide/rowtide/engine"
+	"github.com/rowtide/rowtide/internal/store"
 	"github.com/rowtide/rowtide/sink/jsonl"
 )
 
@@ -86,7 +87,7 @@ func Load(g Given, scope Scope) (*Config, error) {
 		return nil, fmt.Errorf("%s:%w", path, err)
 	}
 	// A job started by cron must find the same state as one started by hand in another folder.
-	if g.State == "" && !filepath.IsAbs(c.State) {
+	if g.State == "" && !filepath.IsAbs(c.State) && !store.Shared(c.State) {
 		c.State = filepath.Join(filepath.Dir(path), c.State)
 	}
 	if g.Sink == "" {
@@ -114,7 +115,7 @@ func defaults(g Given, scope Scope) *Config {
 
 // finish checks what may have come from anywhere, and works out the defaults that depend on other settings.
 func (c *Config) finish(g Given, scope Scope) error {
-	if err := checkState(cmp.Or(g.State, defaultState)); err != nil {
+	if err := CheckState(cmp.Or(g.State, defaultState)); err != nil {
 		return fmt.Errorf("state %w", err)
 	}
 	if c.sourceURL == "" && scope > StateOnly {
@@ -169,11 +170,14 @@ func checkName(name string) error {
 	return nil
 }
 
-func checkState(dir string) error {
+// CheckState says what is wrong with a state's folder or URL, in words that continue its name.
+func CheckState(place string) error {
 	switch {
-	case strings.Contains(dir, "://"):
-		return errors.New("must be a folder: keeping the state in a database is not supported yet")
-	case dir == "~" || strings.HasPrefix(dir, "~/"):
+	case store.Shared(place):
+		return store.CheckURL(place)
+	case Redact(place) != place:
+		return errors.New("looks like a database's address: write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE")
+	case place == "~" || strings.HasPrefix(place, "~/"):
 		return errors.New("starts with ~, which only a shell expands: write ${HOME} instead")
 	}
 	return nil

@@ -20,7 +20,7 @@ func (c *Config) decode(root value, g Given, scope Scope) error {
 	all := scope == Everything
 	return root.fields(keys{
 		"name":  when(g.Name == "", checked(&c.Name, checkName)),
-		"state": when(g.State == "", checked(&c.State, checkState)),
+		"state": when(g.State == "", c.readState),
 		"source": when(g.Source == "", func(v value) (err error) {
 			if c.sourceURL, err = v.url(); scope == StateOnly && errors.Is(err, errUnset) {
 				return nil
@@ -163,6 +163,16 @@ func readTable(v value) (t engine.Tables, err error) {
 func checkMode(mode string) error {
 	if mode != "merge" && mode != "append" {
 		return errors.New("must be merge or append, not " + quote(mode))
+	}
+	return nil
+}
+
+func (c *Config) readState(v value) (err error) {
+	if c.State, err = v.url(); err != nil {
+		return err
+	}
+	if err := CheckState(c.State); err != nil {
+		return v.errorf("%w", err)
 	}
 	return nil
 }

@@ -21,6 +21,9 @@ func TestLabelsHoldNoPassword(t *testing.T) {
 		"postgresql://cdc:" + secret + "@127.0.0.1:5433/shop?sslmode=disable": "postgresql://cdc@127.0.0.1:5433/shop",
 		"postgres://127.0.0.1/shop?password=" + secret:                        "postgres://127.0.0.1/shop",
 		"https://:" + secret + "@127.0.0.1/shop":                              "https://127.0.0.1/shop",
+		"postgres://cdc:" + secret + "@a:5432,b/shop":                         "postgres://cdc@a:5432,b/shop",
+		"postgres://[::1]:5432,[::1]:5433/shop?password=" + secret:            "postgres://[::1]:5432,[::1]:5433/shop",
+		"postgres://cdc:12,a/" + secret + "@a,b/shop":                         "postgres://…",
 		"postgres://cdc:12#" + secret + "@127.0.0.1/shop":                     "postgres://…",
 		"postgres://cdc:12/" + secret + "@127.0.0.1/shop":                     "postgres://…",
 		"postgres://cdc:%" + secret + "@127.0.0.1/shop":                       "postgres://…",
@@ -48,7 +51,7 @@ func TestBadURLs(t *testing.T) {
 		"file:FOLDER or file:/":                  {Source: shop, Sink: "file://u:" + secret + "@127.0.0.1/events"},
 		"Kafka":                                  {Source: shop, Sink: "kafka://u:/" + secret + "@127.0.0.1/shop"},
 		"the ClickHouse URL":                     {Source: shop, Sink: "clickhouse://u:/" + secret + "@127.0.0.1/shop"},
-		"state must be a folder":                 {Source: shop, State: "postgres://u:" + secret + "@127.0.0.1/shop"},
+		"state must be a folder":                 {Source: shop, State: "mysql://u:" + secret + "@127.0.0.1/shop"},
 		"name must be":                           {Source: shop, Name: "u:" + secret + "@127.0.0.1"},
 		"not a table":                            {Source: shop, Tables: []string{"postgres://u:" + secret + "@127.0.0.1/shop"}},
 	} {

@@ -93,3 +93,15 @@ func TestATemplateLoadsAsItWasMade(t *testing.T) {
 	made.Tables = []engine.Tables{{Pattern: "public.orders"}, {Pattern: "public.events", Sweep: new(false)}, {Pattern: "public." + odd}}
 	same(t, made, mustLoad(t, text, Given{}))
 }
+
+func TestATemplateHoldsNoPasswordOfTheState(t *testing.T) {
+	t.Setenv("STATE_PASSWORD", secret+"/")
+	made, err := FromGiven(Given{Source: "postgres://cdc@127.0.0.1/shop", State: "postgres://u:" + secret + "%2F@a:1,b:2/state"}, Everything)
+	if err != nil {
+		t.Fatal(err)
+	}
+	text, variables := made.Template([]source.Found{table("public", "orders")})
+	same(t, []string{"STATE_PASSWORD"}, variables)
+	same(t, false, strings.Contains(text, secret))
+	same(t, made.State, mustLoad(t, text, Given{}).State)
+}

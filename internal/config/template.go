@@ -10,6 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/rowtide/rowtide/internal/store"
 	"github.com/rowtide/rowtide/source"
 )
 
@@ -55,7 +56,11 @@ func (c *Config) Template(found []source.Found) (text string, variables []string
 	to := sinkKind(c.sinkURL)
 	writeURL("sink", c.sinkURL, strings.ToUpper(to)+"_PASSWORD")
 	b.WriteString(sinkKeys[to])
-	fmt.Fprintf(&b, "state: %s\n", scalar(c.State))
+	if store.Shared(c.State) {
+		writeURL("state", c.State, "STATE_PASSWORD")
+	} else {
+		fmt.Fprintf(&b, "state: %s\n", scalar(c.State))
+	}
 	var ownKeys string
 	if kind.hasSlots {
 		ownKeys = slotKeys

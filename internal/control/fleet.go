@@ -69,6 +69,7 @@ func (f *Fleet) Readable(ctx context.Context) bool {
 
 // Replicating reports whether some member is served by a process, has started, and has not failed. A paused one counts,
 // and one that fails does not spoil the rest, or a service that follows readiness would cut off the requests that mend them.
+// The process may be another, so a standby passes too.
 func (f *Fleet) Replicating(ctx context.Context) bool {
 	return slices.ContainsFunc(f.members, func(m Member) bool {
 		s, err := f.open(ctx, m.State)
@@ -98,21 +99,21 @@ func (f *Fleet) list(ctx context.Context, m Member) (found []Pipeline, err error
 	return found, err
 }
 
-func (f *Fleet) open(ctx context.Context, dir string) (*store.Store, error) {
+func (f *Fleet) open(ctx context.Context, place string) (*store.Store, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if s := f.stores[dir]; s != nil && s.Replaced() {
+	if s := f.stores[place]; s != nil && s.Replaced() {
 		s.Close()
-		delete(f.stores, dir)
+		delete(f.stores, place)
 	}
-	if f.stores[dir] == nil {
-		s, err := store.Open(ctx, dir)
+	if f.stores[place] == nil {
+		s, err := store.Open(ctx, place)
 		if err != nil {
 			return nil, err
 		}
-		f.stores[dir] = s
+		f.stores[place] = s
 	}
-	return f.stores[dir], nil
+	return f.stores[place], nil
 }
 
 // Close closes the states.

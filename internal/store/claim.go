@@ -1,31 +1,40 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
-	"reflect"
-	"time"
 
 	"github.com/rowtide/rowtide/internal/state"
-	"github.com/rowtide/rowtide/lsn"
 )
 
-// Checkpoints that never became a job's offset are kept this long.
-const fineCheckpoints = time.Hour
+var (
+	// ErrRunning says that a live process has the claim.
+	ErrRunning = errors.New("already running")
+	// ErrClaimLost says that another process may have the claim by now.
+	ErrClaimLost = errors.New("this process has lost its claim on the pipeline")
 
-var errClaimLost = errors.New("another process has taken the pipeline over, or its state was removed")
+	errTakenOver = fmt.Errorf("%w: another has taken it over, or its state was removed", ErrClaimLost)
+)
 
-// Claim is the right to write a pipeline's state. A file lock turns a second process away; the token, which every
-// save checks, stops a writer that lost its claim all the same.
+// Claim is the right to write a pipeline's state. A file lock or a lease turns a second process away; the token, which
+// every save checks, stops a writer that lost its claim all the same.
 type Claim struct {
+	// Abandoned is true if the last holder never gave its lease up, and so may be frozen. Unless it is cleared, the next
+	// holder is told the same.
+	Abandoned bool
+
 	store    *Store
 	pipeline string
 	token    string
-	lock     *os.File
 	history  int
+	// ctx ends when the claim does.
+	ctx     context.Context
+	end     context.CancelCauseFunc
+	lease   *lease // nil in a folder
+	release func(lost bool) error
 
 	// What the store holds, so that a save writes only what changed.
 	last    state.Pipeline
@@ -35,135 +44,83 @@ type Claim struct {
 }
 
 // Claim takes a pipeline, making it if it is new, and returns its state. Saves keep the last history jobs.
+// The end of ctx cuts short only the wait for another process.
 func (s *Store) Claim(ctx context.Context, pipeline string, history int) (*Claim, *state.State, error) {
-	file, err := lock(ctx, s.lockPath(pipeline), claimPatience)
-	if errors.Is(err, errLocked) {
-		err = fmt.Errorf("pipeline %q is already running in another process with the state in %s; stop that one first", pipeline, s.dir)
-	}
+	c, err := s.hold(ctx, pipeline)
 	if err != nil {
 		return nil, nil, err
 	}
-	c := &Claim{store: s, pipeline: pipeline, token: rand.Text(), lock: file, history: history}
-	err = s.write(ctx, func(tx *txn) {
+	err = s.write(c.ctx, func(tx *txn) {
+		refuseMoved(tx, pipeline)
 		tx.exec(`INSERT INTO pipelines VALUES ($1, $2, $3) ON CONFLICT (name) DO UPDATE SET claim = excluded.claim`,
 			pipeline, c.token, tx.doc(state.Pipeline{Name: pipeline}))
 	})
 	var st *state.State
 	if err == nil {
-		st, err = s.Load(ctx, pipeline)
+		st, err = s.Load(c.ctx, pipeline)
 	}
 	if err != nil {
-		file.Close()
-		return nil, nil, fmt.Errorf("cannot claim the state in %s: %w", s.dir, err)
+		defer c.Close()
+		return nil, nil, fmt.Errorf("cannot claim the state in %s: %w", s.label, cmp.Or(c.Held(), err))
 	}
-	c.last, c.memo, c.objects = st.Pipeline, st.SinkMemo, map[string]state.Object{}
+	c.history, c.last, c.memo, c.objects = history, st.Pipeline, st.SinkMemo, map[string]state.Object{}
 	for _, o := range st.Objects {
 		c.objects[o.Name] = *o
 	}
 	return c, st, nil
 }
 
-// Close gives the claim up.
-func (c *Claim) Close() error { return c.lock.Close() }
+// hold keeps other processes out, and leaves the pipeline's records alone.
+func (s *Store) hold(ctx context.Context, pipeline string) (*Claim, error) {
+	c := &Claim{store: s, pipeline: pipeline, token: rand.Text()}
+	c.ctx, c.end = context.WithCancelCause(context.WithoutCancel(ctx))
+	take := c.takeLock
+	if s.shared {
+		take = c.takeLease
+	}
+	if err := take(ctx); errors.Is(err, ErrRunning) {
+		return nil, fmt.Errorf("%w; stop that one first", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot claim the state in %s: %w", s.label, err)
+	}
+	return c, nil
+}
 
-// Save makes all of st durable in one transaction. After an error the claim must not be used again.
-func (c *Claim) Save(ctx context.Context, st *state.State) error {
+// Running reports whether a process holds the pipeline's claim. A lease outlasts its process by some seconds.
+func (s *Store) Running(pipeline string) bool {
+	if !s.shared {
+		return s.locked(pipeline)
+	}
+	t, _ := s.tenure(context.Background(), pipeline) // none is known
+	return t.live
+}
+
+// Context ends when the claim is lost or given up.
+func (c *Claim) Context() context.Context { return c.ctx }
+
+// Close gives the claim up.
+func (c *Claim) Close() error {
+	lost, release := c.Held() != nil, c.release
+	c.end(ErrClaimLost)
+	if c.release = nil; release == nil {
+		return nil
+	}
+	return release(lost)
+}
+
+// write is a transaction that only the claim's holder can commit. It begins by saving p.
+func (c *Claim) write(ctx context.Context, p state.Pipeline, steps func(*txn)) error {
+	if err := c.Held(); err != nil {
+		return err
+	}
 	err := c.store.write(ctx, func(tx *txn) {
-		if tx.exec(`UPDATE pipelines SET doc = $1 WHERE name = $2 AND claim = $3`, tx.doc(st.Pipeline), c.pipeline, c.token) == 0 && tx.err == nil {
-			tx.err = errClaimLost
+		if tx.exec(`UPDATE pipelines SET doc = $1 WHERE name = $2 AND claim = $3`, tx.doc(p), c.pipeline, c.token) == 0 && tx.err == nil {
+			tx.err = errTakenOver
 		}
-		if st.SinkMemo != c.memo {
-			tx.exec(`INSERT INTO memos VALUES ($1, $2) ON CONFLICT (pipeline) DO UPDATE SET doc = excluded.doc`, c.pipeline, tx.doc(st.SinkMemo))
-		}
-		c.saveObjects(tx, st)
-		c.saveJobs(tx, st)
-		if st.Fresh.Loaded > 0 {
-			c.saveSample(tx, st)
-		}
-		if st.LastEvent != c.last.LastEvent {
-			c.saveCheckpoint(tx, st.LastEvent, 0)
-		}
-		if st.Offset != c.last.Offset {
-			c.saveCheckpoint(tx, st.Offset, 1)
-		}
-		if st.LastJob != c.last.LastJob {
-			c.prune(tx, st)
-		}
-		for _, id := range st.Taken {
-			tx.exec(`DELETE FROM requests WHERE id = $1`, id)
-		}
+		steps(tx)
 	})
 	if err != nil {
-		return fmt.Errorf("cannot save the state in %s: %w", c.store.dir, err)
+		return cmp.Or(c.Held(), err)
 	}
-	c.last, c.memo = st.Pipeline, st.SinkMemo
-	st.Saved()
 	return nil
-}
-
-func (c *Claim) saveObjects(tx *txn, st *state.State) {
-	for _, o := range st.Objects {
-		if last, ok := c.objects[o.Name]; !ok || !reflect.DeepEqual(o, &last) {
-			tx.exec(`INSERT INTO objects VALUES ($1, $2, $3) ON CONFLICT (pipeline, name) DO UPDATE SET doc = excluded.doc`,
-				c.pipeline, o.Name, tx.doc(o))
-			c.objects[o.Name] = *o
-		}
-	}
-	for name := range c.objects {
-		if st.Find(name) == nil {
-			tx.exec(`DELETE FROM objects WHERE pipeline = $1 AND name = $2`, c.pipeline, name)
-			delete(c.objects, name)
-		}
-	}
-}
-
-func (c *Claim) saveJobs(tx *txn, st *state.State) {
-	docs := map[int64]string{}
-	for _, j := range st.Jobs {
-		if j.ID == 0 {
-			continue
-		}
-		if docs[j.ID] = tx.doc(j); docs[j.ID] != c.jobs[j.ID] {
-			tx.exec(`INSERT INTO jobs VALUES ($1, $2, $3, $4, $5, $6)
-				ON CONFLICT (pipeline, id) DO UPDATE SET status = excluded.status, doc = excluded.doc`,
-				c.pipeline, j.ID, j.Type, j.Status, j.StartedAt.UnixMicro(), docs[j.ID])
-		}
-		if !j.Open() {
-			c.saveTotal(tx, st, j)
-		}
-	}
-	c.jobs = docs
-}
-
-func (c *Claim) saveCheckpoint(tx *txn, o lsn.Offset, published int) {
-	tx.exec(`INSERT INTO checkpoints VALUES ($1, $2, $3, $4, $5)
-		ON CONFLICT (pipeline, place) DO UPDATE SET published = excluded.published`,
-		c.pipeline, place(o.Position), o.Time.UnixMicro(), published, tx.doc(o))
-}
-
-// prune bounds the history: the last jobs, the offsets that they published, the last hour's checkpoints, and the
-// last week's samples.
-func (c *Claim) prune(tx *txn, st *state.State) {
-	tx.exec(`DELETE FROM samples WHERE pipeline = $1 AND began_at < $2`, c.pipeline, st.UpdatedAt.Add(-samplesKept).Unix())
-	tx.exec(`DELETE FROM checkpoints WHERE pipeline = $1 AND published = 0 AND committed_at < $2`,
-		c.pipeline, st.LastEvent.Time.Add(-fineCheckpoints).UnixMicro())
-	oldest := st.LastJob - int64(c.history) + 1
-	if tx.exec(`DELETE FROM jobs WHERE pipeline = $1 AND id < $2 AND status NOT IN ($3, $4)`, c.pipeline, oldest, state.Running, state.Waiting) > 0 {
-		// The last checkpoint before the oldest job stays: that job started from it.
-		tx.exec(`DELETE FROM checkpoints WHERE pipeline = $1 AND place < $2 AND committed_at < (
-			SELECT MAX(committed_at) FROM checkpoints WHERE pipeline = $1 AND committed_at <= (
-				SELECT started_at FROM jobs WHERE pipeline = $1 AND id = $3))`, c.pipeline, place(st.Offset.Position), oldest)
-	}
-}
-
-// Delete removes everything that the store holds of the pipeline.
-func (c *Claim) Delete(ctx context.Context) error {
-	return c.store.write(ctx, func(tx *txn) {
-		if tx.exec(`DELETE FROM pipelines WHERE name = $1 AND claim = $2`, c.pipeline, c.token) == 0 && tx.err == nil {
-			tx.err = errClaimLost
-		}
-		for _, table := range []string{"memos", "objects", "jobs", "checkpoints", "requests", "totals", "samples"} {
-			tx.exec(`DELETE FROM `+table+` WHERE pipeline = $1`, c.pipeline)
-		}
-	})
 }

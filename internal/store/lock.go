@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -43,8 +44,16 @@ func (s *Store) lockPath(pipeline string) string {
 	return filepath.Join(s.dir, url.PathEscape(pipeline)+".lock")
 }
 
-// Running reports whether a live process holds the pipeline's claim.
-func (s *Store) Running(pipeline string) bool {
+func (c *Claim) takeLock(ctx context.Context) error {
+	file, err := lock(ctx, c.store.lockPath(c.pipeline), claimPatience)
+	if errors.Is(err, errLocked) {
+		return fmt.Errorf("pipeline %q is %w in another process with the state in %s", c.pipeline, ErrRunning, c.store.label)
+	}
+	c.release = func(bool) error { return file.Close() }
+	return err
+}
+
+func (s *Store) locked(pipeline string) bool {
 	f, err := os.Open(s.lockPath(pipeline))
 	if err != nil {
 		return false

@@ -26,6 +26,7 @@ func (s *Store) Pipelines(ctx context.Context) (pipelines []state.Pipeline, err 
 func (s *Store) Load(ctx context.Context, pipeline string) (*state.State, error) {
 	st := new(state.State)
 	err := s.read(ctx, func(tx *txn) {
+		refuseMoved(tx, pipeline)
 		st.Pipeline = one[state.Pipeline](tx, `SELECT doc FROM pipelines WHERE name = $1`, pipeline)
 		st.Objects = all[*state.Object](tx, `SELECT doc FROM objects WHERE pipeline = $1`, pipeline)
 		st.SinkMemo = strings.Join(all[string](tx, `SELECT doc FROM memos WHERE pipeline = $1`, pipeline), "")

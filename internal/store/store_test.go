@@ -11,7 +11,22 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rowtide/rowtide/internal/state"
+	"github.com/rowtide/rowtide/internal/testbed"
 )
+
+func TestMain(m *testing.M) { testbed.Main(m) }
+
+// places give a new, empty place of each kind.
+var places = map[string]func(*testing.T) string{
+	"folder":   (*testing.T).TempDir,
+	"postgres": func(t *testing.T) string { return testbed.Postgres(t).URL },
+}
+
+func onBoth(t *testing.T, test func(t *testing.T, place string)) {
+	for kind, place := range places {
+		t.Run(kind, func(t *testing.T) { test(t, place(t)) })
+	}
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -20,9 +35,9 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func create(t *testing.T, dir string) *Store {
+func create(t *testing.T, place string) *Store {
 	t.Helper()
-	s, err := Create(t.Context(), dir)
+	s, err := Create(t.Context(), place)
 	must(t, err)
 	t.Cleanup(func() { s.Close() })
 	return s
@@ -80,48 +95,50 @@ func TestEveryConnectionIsDurable(t *testing.T) {
 }
 
 func TestManyCreateAtOnce(t *testing.T) {
-	const writers = 8
-	dir := t.TempDir()
-	var group errgroup.Group
-	for range writers {
-		group.Go(func() error {
-			s, err := Create(t.Context(), dir)
-			if err != nil {
-				return err
-			}
-			defer s.Close()
-			return s.Ask(t.Context(), "shop", state.Request{Action: state.Pause})
-		})
-	}
-	must(t, group.Wait())
-	requests, err := create(t, dir).Requests(t.Context(), "shop")
-	must(t, err)
-	if len(requests) != writers {
-		t.Errorf("got %d requests, want %d", len(requests), writers)
-	}
+	onBoth(t, func(t *testing.T, place string) {
+		const writers = 8
+		var group errgroup.Group
+		for range writers {
+			group.Go(func() error {
+				s, err := Create(t.Context(), place)
+				if err != nil {
+					return err
+				}
+				defer s.Close()
+				return s.Ask(t.Context(), "shop", state.Request{Action: state.Pause})
+			})
+		}
+		must(t, group.Wait())
+		requests, err := create(t, place).Requests(t.Context(), "shop")
+		must(t, err)
+		if len(requests) != writers {
+			t.Errorf("got %d requests, want %d", len(requests), writers)
+		}
+	})
 }
 
 func TestMigrationKeepsTheRecords(t *testing.T) {
-	dir := t.TempDir()
-	claim(t, create(t, dir), "shop", 10)
-	released := migrations
-	t.Cleanup(func() { migrations = released })
+	onBoth(t, func(t *testing.T, place string) {
+		claim(t, create(t, place), "shop", 10)
+		released := migrations
+		t.Cleanup(func() { migrations = released })
 
-	migrations = slices.Concat(released, []string{`CREATE TABLE later (x TEXT); not SQL`})
-	_, err := Open(t.Context(), dir)
-	wantError(t, err, "cannot open the state")
+		migrations = slices.Concat(released, []string{`CREATE TABLE later (x TEXT); not SQL`})
+		_, err := Open(t.Context(), place)
+		wantError(t, err, "cannot open the state")
 
-	// This would fail if the broken migration had left its table behind.
-	migrations[len(released)] = `CREATE TABLE later (x TEXT)`
-	st, err := create(t, dir).Load(t.Context(), "shop")
-	must(t, err)
-	if st.Name != "shop" {
-		t.Errorf("loaded %q", st.Name)
-	}
+		// This would fail if the broken migration had left its table behind.
+		migrations[len(released)] = `CREATE TABLE later (x TEXT)`
+		st, err := create(t, place).Load(t.Context(), "shop")
+		must(t, err)
+		if st.Name != "shop" {
+			t.Errorf("loaded %q", st.Name)
+		}
 
-	migrations = released
-	_, err = Open(t.Context(), dir)
-	wantError(t, err, "use a newer rowtide")
+		migrations = released
+		_, err = Open(t.Context(), place)
+		wantError(t, err, "use a newer rowtide")
+	})
 }
 
 func TestUnusableState(t *testing.T) {

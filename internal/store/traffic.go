@@ -24,8 +24,8 @@ func (s *Store) Samples(ctx context.Context, pipeline string, from time.Time, st
 			m.At = time.Unix(at*seconds, 0).UTC()
 			samples = append(samples, m)
 			return err
-		}, `SELECT began_at / $3, SUM(loaded), SUM(bytes), SUM(timed), SUM(latency_sum),
-				COALESCE(MIN(CASE WHEN timed > 0 THEN latency_min END), 0), MAX(latency_max)
+		}, `SELECT began_at / $3, CAST(SUM(loaded) AS BIGINT), CAST(SUM(bytes) AS BIGINT), CAST(SUM(timed) AS BIGINT),
+				SUM(latency_sum), COALESCE(MIN(CASE WHEN timed > 0 THEN latency_min END), 0), MAX(latency_max)
 			FROM samples WHERE pipeline = $1 AND began_at >= $2 GROUP BY 1 ORDER BY 1`, pipeline, from.Unix()/seconds*seconds, seconds)
 	})
 	return samples, err

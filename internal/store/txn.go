@@ -15,11 +15,21 @@ type txn struct {
 }
 
 func (s *Store) write(ctx context.Context, steps func(*txn)) error {
-	return s.transact(ctx, nil, steps)
+	return s.briefly(ctx, nil, steps)
 }
 
+// read sees one snapshot throughout.
 func (s *Store) read(ctx context.Context, steps func(*txn)) error {
-	return s.transact(ctx, &sql.TxOptions{ReadOnly: true}, steps)
+	return s.briefly(ctx, &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead}, steps)
+}
+
+func (s *Store) briefly(ctx context.Context, options *sql.TxOptions, steps func(*txn)) error {
+	if !s.shared {
+		return s.transact(ctx, options, steps)
+	}
+	ctx, cancel := context.WithTimeout(ctx, serverPatience)
+	defer cancel()
+	return explain(s.transact(ctx, options, steps))
 }
 
 func (s *Store) transact(ctx context.Context, options *sql.TxOptions, steps func(*txn)) error {
