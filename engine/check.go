@@ -147,7 +147,7 @@ func (s *survey) askSource(ctx context.Context, cfg Config, st *state.State) err
 
 // orphaned notices a state that is lost, by the rows that its pipeline left in the sink. Not every source shows it.
 func (s *survey) orphaned(ctx context.Context, cfg Config, st *state.State) error {
-	readable, ok := cfg.Sink.(sink.Scanner)
+	readable, ok := optional[sink.Scanner](cfg.Sink)
 	if !ok || st.Memo != "" || !st.Checkpoint.IsZero() || st.Renew || st.Afresh || s.adopt {
 		return nil
 	}

@@ -79,7 +79,7 @@ func (l *loader) chunk(ctx context.Context, r source.Range) (rest source.Range, 
 
 // store makes one attempt to write the chunk that begins with r.
 func (c *chunk) store(ctx context.Context, r source.Range, w *window) (counts state.Counts, err error) {
-	if !c.gathers {
+	if c.gatherer == nil {
 		wanted, err := c.narrow(ctx, c.batch)
 		if err != nil {
 			return counts, err
@@ -91,7 +91,7 @@ func (c *chunk) store(ctx context.Context, r source.Range, w *window) (counts st
 			return counts, err
 		}
 	}
-	return c.gather(ctx, c.to, c.batch, c.sequel(ctx))
+	return c.gather(ctx, c.gatherer, c.to, c.batch, c.sequel(ctx))
 }
 
 func (c *chunk) begin(ctx context.Context, r source.Range) error {

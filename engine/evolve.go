@@ -148,7 +148,7 @@ func (p *pipeline) alter(ctx context.Context, o state.Object) (err error) {
 	complete := len(m.Renamed)+len(m.Dropped) == 0 && !slices.ContainsFunc(m.Added, func(name string) bool {
 		return fill.Columns[fill.Table.Index(name)].States[0] != change.Null
 	})
-	if s, ok := p.Sink.(sink.Reshaper); ok {
+	if s, ok := optional[sink.Reshaper](p.Sink); ok {
 		d.gate.Lock()
 		complete, err = s.Alter(ctx, d.Table, m, fill)
 		d.gate.Unlock()

@@ -60,14 +60,14 @@ func (p *pipeline) write(ctx context.Context, d destination, b *change.Batch, wi
 }
 
 // gather is write for a sink.Gatherer, and batches whose rows all have one version.
-func (p *pipeline) gather(ctx context.Context, d destination, b *change.Batch, more func() *change.Batch) (counts state.Counts, err error) {
+func (p *pipeline) gather(ctx context.Context, s sink.Gatherer, d destination, b *change.Batch, more func() *change.Batch) (counts state.Counts, err error) {
 	d.gate.RLock()
 	defer d.gate.RUnlock()
 	if len(b.Rows) == 0 || b.Rows[0].Version.Compare(d.gate.line) < 0 {
 		return counts, nil
 	}
 	defer p.awaitingSink(d, slowWrite+gatherTime)()
-	counts.Adjusted, err = p.Sink.(sink.Gatherer).Gather(ctx, d.Table, b, func() *change.Batch {
+	counts.Adjusted, err = s.Gather(ctx, d.Table, b, func() *change.Batch {
 		counts.Loaded += int64(len(b.Rows))
 		b = more()
 		return b

@@ -90,61 +90,23 @@ func (l guardedLog) Acknowledge(p lsn.Position) {
 	}
 }
 
-// guardSink returns a sink with the same optional interfaces as s, since the engine goes by those.
-func guardSink(s sink.Sink, g guard) sink.Sink {
-	gatherer, gathers := s.(sink.Gatherer)
-	reshaper, reshapes := s.(sink.Reshaper)
-	scanner, scans := s.(sink.Scanner)
-	type (
-		base    = guardedSink
-		gather  = guardedGatherer
-		reshape = guardedReshaper
-		scan    = guardedScanner
-	)
-	b, ga, re, sc := base{s, g}, gather{gatherer, g}, reshape{reshaper, g}, scan{scanner, g}
-	switch [...]bool{gathers, reshapes, scans} {
-	case [...]bool{true, true, true}:
-		return struct {
-			base
-			gather
-			reshape
-			scan
-		}{b, ga, re, sc}
-	case [...]bool{true, true, false}:
-		return struct {
-			base
-			gather
-			reshape
-		}{b, ga, re}
-	case [...]bool{true, false, true}:
-		return struct {
-			base
-			gather
-			scan
-		}{b, ga, sc}
-	case [...]bool{false, true, true}:
-		return struct {
-			base
-			reshape
-			scan
-		}{b, re, sc}
-	case [...]bool{true, false, false}:
-		return struct {
-			base
-			gather
-		}{b, ga}
-	case [...]bool{false, true, false}:
-		return struct {
-			base
-			reshape
-		}{b, re}
-	case [...]bool{false, false, true}:
-		return struct {
-			base
-			scan
-		}{b, sc}
+// optional returns a sink as one of the optional interfaces, if it has that, and still under its guard.
+func optional[T any](s sink.Sink) (able T, ok bool) {
+	g, ok := s.(guardedSink)
+	if !ok {
+		able, ok = s.(T)
+		return able, ok
 	}
-	return b
+	able, ok = g.Sink.(T)
+	switch as := any(&able).(type) {
+	case *sink.Gatherer:
+		*as = guardedGatherer{*as, g.guard}
+	case *sink.Reshaper:
+		*as = guardedReshaper{*as, g.guard}
+	case *sink.Scanner:
+		*as = guardedScanner{*as, g.guard}
+	}
+	return able, ok
 }
 
 type guardedSink struct {
@@ -166,13 +128,6 @@ func (s guardedSink) Write(ctx context.Context, t sink.Table, b *change.Batch, n
 
 func (s guardedSink) Sweep(ctx context.Context, t sink.Table, line lsn.Version) error {
 	return s.do(func() error { return s.Sink.Sweep(ctx, t, line) })
-}
-
-func (s guardedSink) Prefetch(ctx context.Context) (context.Context, error) {
-	if p, ok := s.Sink.(sink.Prefetcher); ok {
-		return p.Prefetch(ctx)
-	}
-	return ctx, nil
 }
 
 type guardedGatherer struct {

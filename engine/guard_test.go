@@ -24,9 +24,20 @@ var errLost = errors.New("lost")
 
 func second[T any](_ T, err error) error { return err }
 
+func as[T any](s sink.Sink) T {
+	able, _ := optional[T](s)
+	return able
+}
+
+func TestAGuardAddsNoAbility(t *testing.T) {
+	if _, ok := optional[sink.Scanner](guardedSink{Sink: struct{ sink.Sink }{}}); ok {
+		t.Error("a sink that cannot be read back passes for a scanner")
+	}
+}
+
 func TestNoChangePassesALostClaim(t *testing.T) {
 	ctx, lost, table := t.Context(), func() error { return errLost }, sink.Table{}
-	to := guardSink(ableSink{}, lost)
+	to := guardedSink{ableSink{}, lost}
 	from := guardedSource{struct {
 		source.Source
 		source.Evicter
@@ -37,10 +48,10 @@ func TestNoChangePassesALostClaim(t *testing.T) {
 		"Create":  to.Create(ctx, table),
 		"Write":   second(to.Write(ctx, table, nil, time.Time{})),
 		"Sweep":   to.Sweep(ctx, table, lsn.Version{}),
-		"Gather":  second(to.(sink.Gatherer).Gather(ctx, table, nil, nil, time.Time{})),
-		"Alter":   second(to.(sink.Reshaper).Alter(ctx, table, sink.Migration{}, nil)),
-		"Swap":    to.(sink.Reshaper).Swap(ctx, table),
-		"Remove":  to.(sink.Scanner).Remove(ctx, table, lsn.Version{}, nil),
+		"Gather":  second(as[sink.Gatherer](to).Gather(ctx, table, nil, nil, time.Time{})),
+		"Alter":   second(as[sink.Reshaper](to).Alter(ctx, table, sink.Migration{}, nil)),
+		"Swap":    as[sink.Reshaper](to).Swap(ctx, table),
+		"Remove":  as[sink.Scanner](to).Remove(ctx, table, lsn.Version{}, nil),
 		"Start":   second(from.Start(ctx, source.Setup{})),
 		"Include": second(from.Include(ctx, "", nil)),
 		"Exclude": from.Exclude(ctx, "", nil),
@@ -70,7 +81,7 @@ func TestAClaimLostWhileGatheringAbandonsTheInsert(t *testing.T) {
 		held error
 		c    committer
 	)
-	to := guardSink(ableSink{Gatherer: &c}, func() error { return held }).(sink.Gatherer)
+	to := as[sink.Gatherer](guardedSink{ableSink{Gatherer: &c}, func() error { return held }})
 	_, err := to.Gather(t.Context(), sink.Table{}, new(change.Batch), func() *change.Batch {
 		held = errLost
 		return nil

@@ -32,8 +32,8 @@ type loader struct {
 	windows windows
 	// only is as in state.Load.
 	only []uint64
-	// gathers is true if a chunk may take several reads. A failed write then repeats them, which a quota would count.
-	gathers bool
+	// gatherer is set if a chunk may take several reads. A failed write then repeats them, which a quota would count.
+	gatherer sink.Gatherer
 
 	faults            sync.Mutex
 	readErr, writeErr error
@@ -62,8 +62,9 @@ func (p *pipeline) load(ctx context.Context, t rules.Task) {
 	}
 	l.batches.New = func() any { return change.NewBatch(o.Table, new(change.Room)) }
 	l.only = o.Load.Only
-	_, l.gathers = p.Sink.(sink.Gatherer)
-	l.gathers = l.gathers && readers > 1 && l.only == nil
+	if gatherer, ok := optional[sink.Gatherer](p.Sink); ok && readers > 1 && l.only == nil {
+		l.gatherer = gatherer
+	}
 	l.windows = windows{pipeline: p, ticket: t, gate: l.to.gate}
 
 	ranges := o.Load.Ranges
@@ -119,7 +120,7 @@ func (l *loader) sweepBelowFloor(ctx context.Context) (line lsn.Version, err err
 }
 
 func (l *loader) swap(ctx context.Context) error {
-	s, ok := l.Sink.(sink.Reshaper)
+	s, ok := optional[sink.Reshaper](l.Sink)
 	if !ok {
 		return nil
 	}

@@ -71,7 +71,7 @@ func execute(ctx context.Context, cfg Config, once bool) error {
 		return nil
 	}
 	defer claim.Close()
-	cfg.Source, cfg.Sink = guardedSource{cfg.Source, claim.Held}, guardSink(cfg.Sink, claim.Held)
+	cfg.Source, cfg.Sink = guardedSource{cfg.Source, claim.Held}, guardedSink{cfg.Sink, claim.Held}
 	if err = work(ctx, cfg, db, claim, st, once); err != nil {
 		return interrupted(cfg, cmp.Or(claim.Held(), err))
 	}

@@ -47,7 +47,7 @@ func (l *loader) removeExtras(ctx context.Context) error {
 }
 
 func scanner(s sink.Sink) (sink.Scanner, error) {
-	if s, ok := s.(sink.Scanner); ok {
+	if s, ok := optional[sink.Scanner](s); ok {
 		return s, nil
 	}
 	return nil, change.TableErrorf("this sink cannot be read back, so it cannot be verified; give the pipeline's --sink, or send a table again with `rowtide resync`")

@@ -115,7 +115,7 @@ func (p *pipeline) tidy(ctx context.Context) error {
 		}
 	})
 	look := ctx
-	if s, ok := p.Sink.(sink.Prefetcher); ok && len(destinations) > parallelWrites {
+	if s, ok := optional[sink.Prefetcher](p.Sink); ok && len(destinations) > parallelWrites {
 		var err error
 		if look, err = s.Prefetch(ctx); err != nil {
 			return err

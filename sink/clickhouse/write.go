@@ -106,7 +106,12 @@ func (s *Sink) insert(ctx context.Context, l *layout, b *change.Batch, next func
 			return 0, nil, err
 		}
 		adjusted += n
-		if b = next(); b == nil || s.endpoint.http {
+		if b = next(); ctx.Err() != nil {
+			// Send would only race the context.
+			_ = batch.Abort()
+			return 0, nil, ctx.Err()
+		}
+		if b == nil || s.endpoint.http {
 			return adjusted, b, batch.Send()
 		}
 		if err := flush(ctx, batch); err != nil {
