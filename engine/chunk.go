@@ -91,7 +91,10 @@ func (c *chunk) store(ctx context.Context, r source.Range, w *window) (counts st
 			return counts, err
 		}
 	}
-	return c.gather(ctx, c.gatherer, c.to, c.batch, c.sequel(ctx))
+	if counts, err = c.gather(ctx, c.gatherer, c.to, c.batch, c.sequel(ctx)); err != nil && c.spoiled {
+		c.frugal.Store(true)
+	}
+	return counts, err
 }
 
 func (c *chunk) begin(ctx context.Context, r source.Range) error {
@@ -132,7 +135,7 @@ func (c *chunk) read(ctx context.Context) (err error) {
 func (c *chunk) sequel(ctx context.Context) func() *change.Batch {
 	end := time.Now().Add(gatherTime)
 	return func() *change.Batch {
-		if c.done || c.bytes >= gatherBytes || c.resumeAt.After(end) || c.faulted() {
+		if c.done || c.frugal.Load() || c.bytes >= gatherBytes || c.resumeAt.After(end) || c.faulted() {
 			return nil
 		}
 		if c.sleep(ctx, time.Until(c.resumeAt)) != nil || c.stopping.Err() != nil {

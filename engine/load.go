@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -34,6 +35,8 @@ type loader struct {
 	only []uint64
 	// gatherer is set if a chunk may take several reads. A failed write then repeats them, which a quota would count.
 	gatherer sink.Gatherer
+	// frugal is true once such a write has failed. Its size may be why, so the rest of the turn gathers no more.
+	frugal atomic.Bool
 
 	faults            sync.Mutex
 	readErr, writeErr error

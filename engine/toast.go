@@ -42,9 +42,6 @@ func (p *pipeline) writeWhole(ctx context.Context, t rules.Task, d destination, 
 			found = change.NewBatch(b.Table, &change.Room{Rows: math.MaxInt64, Bytes: math.MaxInt64, Memory: partBytes})
 			return p.Source.Lookup(ctx, b, some, found)
 		})
-		if err == nil {
-			err = p.saw(ctx, t, d, b.Rows[0].Version.Epoch())
-		}
 		if err != nil {
 			return total, err
 		}
@@ -52,6 +49,9 @@ func (p *pipeline) writeWhole(ctx context.Context, t rules.Task, d destination, 
 			// The rows that are missing may only have been cut off.
 			size = max(1, len(found.Rows)/2)
 			continue
+		}
+		if err := p.saw(ctx, t, d, b.Rows[0].Version.Epoch()); err != nil {
+			return total, err
 		}
 		match, weight := matchHoles(b, some, found)
 		to := len(b.Rows)

@@ -291,3 +291,12 @@ func TestRowThatLandsLateIsSweptAgain(t *testing.T) {
 	r.do("sync")
 	holds(t, r.ch, "SELECT id FROM t FINAL")
 }
+
+func TestALoadFitsAClickHouseWithLittleMemory(t *testing.T) {
+	t.Parallel()
+	db, ch := origins["postgres"](t, false), testbed.OwnClickHouse(t)
+	db.Query(t, "CREATE TABLE t (id int PRIMARY KEY, body text); INSERT INTO t SELECT i, repeat(md5(i::text), 150) FROM generate_series(1, 19000) i")
+	_, small := ch.User(t, "secret", "<max_memory_usage>30000000</max_memory_usage>", "GRANT ALL ON *.*")
+	newPipeline(t, db.url, small.URL).do("sync", "--memory", "64MiB").says("retrying")
+	same(t, db, ch, "t", "id, body")
+}

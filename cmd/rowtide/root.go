@@ -66,7 +66,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or configuration, 3 differences, 75
 	flags.Var(once{&a.flags.Sink}, "sink", "where to write: a clickhouse://, http://, https:// or kafka:// `URL`, file:FOLDER, discard, or stdout (the default)")
 	flags.StringArrayVar(&a.flags.Tables, "tables", nil, "a `LIST` of tables and patterns, such as 'orders,sales.*,!sales.tmp_*'")
 	flags.Var(once{&a.flags.Name}, "name", "the pipeline's `NAME` (default: the source's database)")
-	flags.Var(once{&a.flags.State}, "state", "the `FOLDER` that holds the state (default .rowtide), or a postgres:// URL to share it with a standby")
+	flags.Var(once{&a.flags.State}, "state", "the `STATE`: a folder (default .rowtide), or a postgres:// URL to share it with a standby")
 
 	root.AddCommand(
 		a.runCommand(), a.syncCommand(), a.checkCommand(), a.initCommand(), a.statusCommand(), a.jobsCommand(),

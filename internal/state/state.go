@@ -64,6 +64,9 @@ type Pipeline struct {
 	LastEvent lsn.Offset `json:"last_event,omitzero"`
 	// Exposed is the end of the last transaction whose rows may be in the sink. It is saved before they are written.
 	Exposed lsn.Position `json:"exposed,omitzero"`
+	// Replaying is true from a failover that found the sink ahead of the checkpoint, until the new log is caught up with.
+	// Nothing says meanwhile how far ahead it is in that log.
+	Replaying bool `json:"replaying,omitempty"`
 	// Offset is LastEvent as of the end of the last incremental job.
 	Offset lsn.Offset `json:"offset,omitzero"`
 	// CompleteThrough is the source's time up to which every object is loaded.

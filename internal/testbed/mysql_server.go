@@ -123,11 +123,6 @@ func OpenMySQL(ctx context.Context, settings ...string) (*MyServer, error) {
 	return mysqlFlavor.open(ctx, settings)
 }
 
-// OpenMariaDB is OpenMySQL for ROWTIDE_TEST_MARIADB.
-func OpenMariaDB(ctx context.Context, settings ...string) (*MyServer, error) {
-	return mariadbFlavor.open(ctx, settings)
-}
-
 // StartMySQL starts a new server with GTIDs, installing it first if need be.
 // Each setting is a line of an option file, such as "gtid_mode=OFF" or
 // "skip-log-bin", and SET PERSIST can override it.

@@ -5,7 +5,6 @@ import (
 	"math"
 
 	"github.com/rowtide/rowtide/change"
-	"github.com/rowtide/rowtide/internal/state"
 	"github.com/rowtide/rowtide/lsn"
 	"github.com/rowtide/rowtide/source"
 )
@@ -44,7 +43,9 @@ func (c *Core) Rejoined(s source.Succession) {
 		c.NotRejoined(errors.New("the row versions have used up their epochs; drop the pipeline, and replicate into new tables"))
 		return
 	}
+	ahead := c.Exposed.Compare(was.Position) > 0
 	for _, o := range c.Objects {
+		ahead = ahead || o.Seen > was.Value
 		// In the new epoch, log rows from below a floor would beat the load that covers them.
 		early := o.From > was.Value || o.Offset.Compare(was.Position) > 0
 		if o.From > was.Value {
@@ -52,7 +53,8 @@ func (c *Core) Rejoined(s source.Succession) {
 		}
 		switch {
 		case o.Gone:
-		case o.Seen > s.Kept, o.Load.Stage == state.Reading:
+		case o.Seen > s.Kept, o.Attached && (o.Load.Pending() || c.Replaying):
+			// A pending load may have replaced one that was cut short, and so never noted what it saw.
 			c.spoil(o, "the source failed over, and may lack changes that were read from this table")
 		case o.Load.Pending():
 			c.rewind(o)
@@ -65,7 +67,7 @@ func (c *Core) Rejoined(s source.Succession) {
 		ch.after = 0
 		c.changes[name] = ch
 	}
-	c.Memo, c.Checkpoint, c.Exposed = s.Memo, s.At, lsn.Position{}
+	c.Memo, c.Checkpoint, c.Exposed, c.Replaying = s.Memo, s.At, lsn.Position{}, ahead
 	c.Checkpoint.Epoch = was.Epoch + 1
 	c.capture.rejoining, c.capture.observed, c.Broken = false, false, false
 	c.restartLog()

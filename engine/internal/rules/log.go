@@ -258,7 +258,7 @@ func (c *Core) advanceCompleteness() {
 		if end.Value > c.Checkpoint.Value {
 			return false
 		}
-		c.log.reached = later(c.log.reached, end.Time)
+		c.log.reached, c.Replaying = later(c.log.reached, end.Time), false
 		if c.Alerts.Quota != "" && c.LogLimit() == nil {
 			c.Alerts.Quota = ""
 		}

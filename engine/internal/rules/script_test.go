@@ -100,6 +100,8 @@ func (s *script) do(words []string) {
 		s.stop(state.Canceled, "stopped by a signal")
 	case "timeout":
 		s.stop(state.Deferred, "the run reached its maximum duration")
+	case "expose": // a flush of all the log begins, and is never saved
+		s.apply(func(c *Core) { c.Exposing(c.stamp(s.offset(s.end)).Position) })
 	case "crash":
 		s.core = nil
 	case "wait": // DURATION
