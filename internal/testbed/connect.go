@@ -20,7 +20,10 @@ import (
 const debeziumVersion = "3.7.1.Final"
 
 // The releases that are installed, which neither tells a client.
-const DebeziumRelease, KafkaRelease = debeziumVersion, kafkaVersion
+const (
+	DebeziumRelease = debeziumVersion
+	KafkaRelease    = kafkaVersion
+)
 
 // A ConnectWorker is Kafka Connect in standalone mode, with Debezium's
 // PostgreSQL and MySQL connectors and Kafka's file connectors.

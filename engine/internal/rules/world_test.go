@@ -245,11 +245,12 @@ func (w *world) step(t Task) bool {
 
 func (w *world) watch(t Task) {
 	var err error
-	if w.faults["lost"] {
+	switch {
+	case w.faults["lost"]:
 		err = errLost
-	} else if w.faults["failover"] {
+	case w.faults["failover"]:
 		err = errMoved
-	} else if w.faults["limit"] {
+	case w.faults["limit"]:
 		err = errLimit
 	}
 	w.apply(func(c *Core) {
