@@ -48,7 +48,11 @@ func TestRequestsHeedHowThePipelineStands(t *testing.T) {
 	b.expect(200, "in the middle of", post+"/sync")
 	must(t, b.claim.Close())
 	b.expect(200, "is not running", post+"/sync")
+	var err error
+	b.claim, b.state, err = b.store.Claim(t.Context(), "shop", 1000)
+	must(t, err)
 	b.save(func(st *state.State) { st.Paused, st.Guard = true, state.Released })
+	must(t, b.claim.Close())
 	b.expect(409, "the log was given up", post+`/resume {"continue": true}`)
 	b.expect(202, "reload every table. No process is running", post+"/resume")
 	b.asked(state.Request{Action: state.SyncNow}, state.Request{Action: state.Resume})
