@@ -44,7 +44,7 @@ func TestWhatStatementsDoToATable(t *testing.T) {
 		{"", "SET sql_mode = 'ANSI_QUOTES'; /* deploy */ TRUNCATE /* now */ \"t\"" + row, "c 1 1, truncate"},
 		{"", "USE mysql; /*!50000 TRUNCATE TABLE DB.t */", "truncate"},
 		{"", "ALTER TABLE t COMMENT 'x' /*!999999 , DROP v */" + row, "c 1 1"},
-		{"", statement + "CREATE TEMPORARY TABLE t (a int); TRUNCATE t", "stale"},
+		{"", statement + "CREATE TEMPORARY TABLE t (a int); TRUNCATE t; DROP TEMPORARY TABLE t", "stale"},
 		{"", "ALTER TABLE t DROP v, ADD v int" + row, "changed"},
 		{"", "ALTER TABLE t CHANGE v w int", "changed"},
 		{"", "ALTER TABLE t MODIFY v bigint", "changed"},
@@ -94,7 +94,8 @@ func TestWhatStatementsDoToATable(t *testing.T) {
 	})
 }
 
-// requireExactGTIDs compares the checkpoint with a server that is idle.
+// requireExactGTIDs compares the checkpoint with a server that is idle. No session may have left a temporary table:
+// the server logs its DROP at some time after the client has gone.
 func (f *fixture) requireExactGTIDs() {
 	f.T.Helper()
 	row := f.db.Query(f.T, "SELECT 1 /*!80000 , @@GLOBAL.gtid_executed */ /*M! , @@gtid_binlog_pos */")[0]
