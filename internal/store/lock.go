@@ -49,7 +49,10 @@ func (c *Claim) takeLock(ctx context.Context) error {
 	if errors.Is(err, errLocked) {
 		return fmt.Errorf("pipeline %q is %w in another process with the state in %s", c.pipeline, ErrRunning, c.store.label)
 	}
-	c.release = func(bool) error { return file.Close() }
+	c.release = func(bool) error {
+		// Closing alone would leave the lock with a child that the program is just starting.
+		return errors.Join(syscall.Flock(int(file.Fd()), syscall.LOCK_UN), file.Close())
+	}
 	return err
 }
 

@@ -207,6 +207,10 @@ func inPlace(file *os.File) bool {
 }
 
 func (f *folder) close() (err error) {
+	if f.dir != nil {
+		// Closing alone would leave the lock with a child that the program is just starting.
+		_ = syscall.Flock(int(f.dir.Fd()), syscall.LOCK_UN)
+	}
 	for _, file := range []*os.File{f.file, f.dir} {
 		if file != nil {
 			err = errors.Join(err, file.Close())

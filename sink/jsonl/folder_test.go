@@ -142,3 +142,14 @@ func TestCheckRefusesWhatIsNotItsOwn(t *testing.T) {
 	wantError(t, s.Create(t.Context(), items), "a folder of its own")
 	equal(t, contents(t, dir), []string{"no line"})
 }
+
+func TestLockEndsThoughAChildHasItsDescriptor(t *testing.T) {
+	f := folder{path: t.TempDir()}
+	must(t, f.claim())
+	inherited, err := syscall.Dup(int(f.dir.Fd()))
+	must(t, err)
+	defer syscall.Close(inherited)
+	must(t, f.close())
+	must(t, f.claim())
+	must(t, f.close())
+}
