@@ -28,7 +28,7 @@ func (s *Sink) Create(ctx context.Context, t sink.Table) error {
 	}
 	var found survey
 	// The brokers hear of a new topic one by one.
-	if err := cluster.Insist(ctx, func() (err error) {
+	if err := cluster.Insist(ctx, cluster.Patiently, func() (err error) {
 		found, err = s.survey(ctx, t, to.note, true)
 		return err
 	}); err != nil {

@@ -156,15 +156,24 @@ func IsTransient(err error) bool {
 	return err != nil && class == change.Transient
 }
 
-// Insist repeats try for a few seconds while it fails with a transient error. It is for what the engine's retries
-// cannot do: to send the very same bytes again, or to see one step through while leaders settle.
-func Insist(ctx context.Context, try func() error) error {
+// How long Insist pauses in all.
+const (
+	// briefly is for what may be an outage, which the engine should hear of and show.
+	briefly = 2 * time.Second
+	// Patiently is for a cluster that has just answered, and is still busy with what it was asked.
+	Patiently = 20 * time.Second
+)
+
+// Insist repeats try while it fails with a transient error. It is for what the engine's retries cannot do: to send
+// the very same bytes again, or to see one step through while leaders settle.
+func Insist(ctx context.Context, patience time.Duration, try func() error) error {
 	start := time.Now()
-	for pause := 5 * time.Millisecond; ; pause += pause / 2 {
+	for pause := 5 * time.Millisecond; ; pause = min(pause+pause/2, time.Second) {
 		err := try()
-		if !IsTransient(err) || pause > time.Second || time.Since(start) > requestTimeout+brokerTimeout || !sleep(ctx, pause) {
+		if !IsTransient(err) || patience < 0 || time.Since(start) > requestTimeout+brokerTimeout || !sleep(ctx, pause) {
 			return err
 		}
+		patience -= pause
 	}
 }
 

@@ -17,7 +17,7 @@ import (
 // NewProducerID returns an id that no other producer of the cluster has.
 func (c *Client) NewProducerID(ctx context.Context) (id int64, err error) {
 	// A broker that has just started has yet to be given a block of ids.
-	err = Insist(ctx, func() error {
+	err = Insist(ctx, Patiently, func() error {
 		r, err := askAny[*initproducerid.Response](ctx, c, &initproducerid.Request{ProducerID: -1, ProducerEpoch: -1})
 		switch {
 		case err != nil:
@@ -53,7 +53,7 @@ type Parcel struct {
 func (c *Client) Deliver(ctx context.Context, t *Topic, parcels []Parcel) error {
 	tries := 0
 	var final error
-	err := Insist(ctx, func() error {
+	err := Insist(ctx, briefly, func() error {
 		if tries++; tries > 1 {
 			fresh, err := c.Describe(ctx, t.Name)
 			if errors.Is(err, UnknownTopic) || err == nil && len(fresh.Leaders) != len(t.Leaders) {
