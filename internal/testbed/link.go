@@ -23,7 +23,9 @@ type Link struct {
 	flows   map[*flow]bool
 	stalled bool
 	marker  []byte
-	sent    chan struct{}
+	// delay says that the marker is DelayRequest's, and not LoseReply's.
+	delay bool
+	sent  chan struct{}
 }
 
 // A flow is one direction of one connection.
@@ -89,7 +91,16 @@ func (l *Link) HalfOpen(tellClient bool) {
 func (l *Link) LoseReply(marker string) (sent <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.marker, l.sent = []byte(marker), make(chan struct{})
+	l.marker, l.delay, l.sent = []byte(marker), false, make(chan struct{})
+	return l.sent
+}
+
+// DelayRequest holds back the next request that has the marker, and all that follows on its connection, until Heal.
+// The channel closes once it has that request. Other connections work.
+func (l *Link) DelayRequest(marker string) (sent <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.marker, l.delay, l.sent = []byte(marker), true, make(chan struct{})
 	return l.sent
 }
 
@@ -125,6 +136,11 @@ func (l *Link) admit(f *flow, chunk *stream.StreamChunk) bool {
 	}
 	switch {
 	case l.marker == nil || chunk == nil || !f.toServer:
+	case l.delay && bytes.Contains(chunk.Data, l.marker):
+		l.marker, f.marked = nil, true
+		for close(l.sent); f.marked; {
+			l.changed.Wait()
+		}
 	case f.marked:
 		for other := range l.flows {
 			other.deaf = other.deaf || !other.toServer

@@ -64,7 +64,14 @@ func TestLinkFaults(t *testing.T) {
 	ends(server)
 
 	client, server = connect()
-	sent := link.LoseReply("INSERT")
+	sent := link.DelayRequest("late")
+	send(client, "late")
+	<-sent
+	connect()
+	link.Heal(t)
+	receive(server, "late")
+
+	sent = link.LoseReply("INSERT")
 	send(client, "INSERT")
 	receive(server, "INSERT")
 	send(client, "rows")

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -152,25 +150,4 @@ func (w *Workspace) logPath() string { return filepath.Join(w.Dir, "server.log")
 func (w *Workspace) logTail() []byte {
 	log, _ := os.ReadFile(w.logPath())
 	return log[max(0, len(log)-4096):]
-}
-
-// freePort picks a loopback port below the range that the kernel hands out, so
-// that no outgoing connection takes it while its server is being restarted.
-func freePort() (port string, err error) {
-	for range 100 {
-		port = strconv.Itoa(12000 + rand.IntN(20000))
-		var l net.Listener
-		if l, err = net.Listen("tcp", loopback(port)); err == nil {
-			return port, l.Close()
-		}
-	}
-	return "", fmt.Errorf("no free port: %w", err)
-}
-
-func loopback(port string) string { return "127.0.0.1:" + port }
-
-// FreeAddress returns a loopback address for a program to listen on.
-func FreeAddress() (string, error) {
-	port, err := freePort()
-	return loopback(port), err
 }
