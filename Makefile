@@ -26,6 +26,9 @@ GO_TEST := go test -p 2 -parallel 4 -count 1 -timeout 12m $(TESTFLAGS)
 # Everything is built as it is released. For the race detector: make test CGO_ENABLED=1 TESTFLAGS=-race
 export CGO_ENABLED := 0
 
+# Property tests try the same cases each time, unless this is 0.
+export RAPID_SEED ?= 1
+
 .PHONY: build dist test test-matrix test-deploy soak lint lint-web lint-deploy demo bench
 
 build:

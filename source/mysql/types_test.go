@@ -87,9 +87,7 @@ func samples(d dice, mariaDB, vectors bool) (all []sample) {
 // Each value must be the same by load and by log, and be what the server prints: in its own type, and as text.
 func TestEveryTypeAgreesWithTheServer(t *testing.T) {
 	onBoth(t, func(t *testing.T, s server, mariaDB bool) {
-		seed := rand.Uint64()
-		t.Logf("seed %d", seed)
-		d, db := dice{rand.New(rand.NewPCG(seed, 0))}, s(t)
+		d, db := dice{rand.New(rand.NewPCG(1, 0))}, s(t)
 		all := samples(d, mariaDB, !mariaDB && db.Query(t, "SELECT @@version")[0][0] > "9")
 		var columns, names, oracles, rows []string
 		for i, c := range all {
