@@ -212,6 +212,11 @@ func (p *pipeline) await(what string, holds func() bool) {
 	}
 }
 
+func (p *pipeline) awaitWaitingOn(text string) {
+	p.t.Helper()
+	p.await("status to wait on "+text, func() bool { on := p.status().WaitingOn; return on != nil && strings.Contains(*on, text) })
+}
+
 // catchUp waits until the running pipeline claims to hold all that is committed by now. The tests compare straight
 // after, so a claim that comes too early fails them.
 func (p *pipeline) catchUp() {

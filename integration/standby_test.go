@@ -123,6 +123,47 @@ func TestAStandbyTakesOverFromTheKilledAndTheFrozen(t *testing.T) {
 	}
 }
 
+func TestALateInsertIsSweptWhenItsFrozenProcessWakes(t *testing.T) {
+	r := newPair(t, "postgres", "clickhouse")
+	sink := faultEndAt(t, r.sink, nil, nil)
+	r.sink = sink.url
+	r.fill("t", 10)
+	r.configure("state: " + sharedState(t, testbed.Postgres(t)))
+	r.start()
+	r.catchUp()
+	standby := r.standBy()
+
+	// LZ4 leaves a text as it is if nothing in it repeats.
+	sink.link.DelayRequest("comes-tardy")
+	r.exec("INSERT INTO t VALUES (11, 0, 'comes-tardy')")
+	r.awaitWaitingOn("has yet to answer")
+	must(t, r.process.cmd.Process.Signal(syscall.SIGSTOP))
+	r.exec("TRUNCATE t; INSERT INTO t VALUES (1, 1, 'new')")
+	standby.awaitLog("taking the pipeline over")
+	standby.catchUp()
+	r.mirrors("t")
+
+	sink.link.Heal(t)
+	standby.await("the insert to land", func() bool { return len(r.ch.Query(t, "SELECT id FROM t FINAL WHERE id = 11")) == 1 })
+	must(t, r.process.cmd.Process.Signal(syscall.SIGCONT))
+	standby.awaitLog("swept again")
+	r.mirrors("t")
+}
+
+func TestAStandbyLogsInToBothServersFirst(t *testing.T) {
+	r := newPair(t, "postgres", "clickhouse")
+	r.fill("t", 10)
+	r.configure("state: " + sharedState(t, testbed.Postgres(t)))
+	r.start()
+	r.catchUp()
+	_, role := testbed.Postgres(t).Role(t, "") // the superuser needs no password
+	r.exits(failed, "run", "--source", edited(t, role, wrongPassword)).says("does not stand by", "password")
+	r.exits(failed, "run", "--sink", edited(t, r.sink, wrongPassword)).says("does not stand by", "password")
+
+	// A server that is down may be back by the takeover.
+	contains(t, r.standBy("--sink", "clickhouse://"+closedPort(t)+"/shop").process.log(), "could not take over now")
+}
+
 func TestAStandbyIsReadyAndOthersAreRefused(t *testing.T) {
 	r := newPair(t, "postgres", "clickhouse")
 	r.fill("t", 10)
