@@ -206,8 +206,9 @@ func TestScheduledRun(t *testing.T) {
 	if next := r.status().NextRunAt; next == nil || time.Until(*next) > time.Second {
 		t.Errorf("the next run is at %v", next)
 	}
+	// A slow job is kept beside the two that were skipped for it, until the next begins.
+	r.await("the history to be pruned", func() bool { jobs := r.jobs(); return len(jobs) == 2 && jobs[1].ID > 1 })
 	r.stop(syscall.SIGTERM)
-	equal(t, len(r.jobs()), 2)
 }
 
 func TestPauseAndResume(t *testing.T) {
@@ -261,7 +262,7 @@ func TestOutageOfEitherSideIsRiddenOut(t *testing.T) {
 
 	r.ch.Server.Kill(t)
 	r.exec("DELETE FROM t WHERE id < 100")
-	r.await("status to name the sink", func() bool { on := r.status().WaitingOn; return on != nil && strings.Contains(*on, "ClickHouse") })
+	r.awaitWaitingOn("ClickHouse")
 	r.ch.Server.Start(t)
 	r.catchUp()
 	r.pg.Server.Stop(t, "immediate")

@@ -18,8 +18,6 @@ type origin struct {
 	url, schema string
 	// workload creates the random workload's tables, and longText is the type of a text of megabytes.
 	workload, longText string
-	// unlogged is the form of a statement whose changes the pipeline is not sent.
-	unlogged string
 }
 
 // origins give a database on the shared server, or on a private one.
@@ -30,9 +28,7 @@ var origins = map[string]func(t *testing.T, own bool) origin{
 			open = func(t testing.TB) *testbed.PGDatabase { return testbed.OwnPostgres(t) }
 		}
 		pg := open(t)
-		publish := "ALTER PUBLICATION rowtide_" + pg.Name + " SET (publish = '%s')"
-		return origin{pg, postgresDialect(pg), pg.URL, "public", postgresWorkload, "text",
-			fmt.Sprintf(publish+"; %%s; "+publish, "", "insert, update, delete, truncate")}
+		return origin{pg, postgresDialect(pg), pg.URL, "public", postgresWorkload, "text"}
 	},
 	"mysql": func(t *testing.T, own bool) origin {
 		open := testbed.MySQL
@@ -40,7 +36,7 @@ var origins = map[string]func(t *testing.T, own bool) origin{
 			open = ownMySQL()
 		}
 		my := open(t)
-		return origin{my, mysqlDialect(my), my.URL, my.Name, mysqlWorkload, "longtext", "SET sql_log_bin = 0; %s"}
+		return origin{my, mysqlDialect(my), my.URL, my.Name, mysqlWorkload, "longtext"}
 	},
 }
 
@@ -164,6 +160,12 @@ func (r kafkaRig) life(id int) (steps []string) {
 func (r kafkaRig) plant(id int, options ...string) {
 	r.t.Helper()
 	r.produce(fmt.Sprintf(`{"id":%d}|{"after":{"id":%[1]d,"n":0,"body":"planted"},"op":"c"}`, id), options...)
+}
+
+// asLoaded gives the options for a record to bear the version of t's first load.
+func (r kafkaRig) asLoaded() []string {
+	r.t.Helper()
+	return []string{"-H", "rowtide.version=" + r.kafka.Records(r.t, r.topic("t"))[0].Headers["rowtide.version"]}
 }
 
 // produce writes KEY|VALUE to the topic of t. With no value it is a tombstone.

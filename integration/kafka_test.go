@@ -34,7 +34,7 @@ func TestKafkaWorkloadSurvivesKills(t *testing.T) {
 				})
 				r.catchUp()
 				kafka.Server.Kill(t)
-				r.await("status to name the sink", func() bool { on := r.status().WaitingOn; return on != nil && strings.Contains(*on, "Kafka") })
+				r.awaitWaitingOn("Kafka")
 				kafka.Server.Start(t)
 				r.catchUp()
 			}
@@ -47,11 +47,11 @@ func TestKafkaResyncUnderLiveWrites(t *testing.T) {
 	intoKafka(t, 1000, func(t *testing.T, r kafkaRig) {
 		r.do("sync")
 		r.plant(5000)
-		r.exec(fmt.Sprintf(r.db.unlogged, "DELETE FROM t WHERE id = 7"))
+		r.plant(7000, r.asLoaded()...)
 		r.configure("rows_per_second: 500")
 		r.start()
 		r.catchUp()
-		equal(t, len(r.compacted("t")), 1001)
+		equal(t, len(r.compacted("t")), 1002)
 
 		// Rows at the start, the middle and the end of the load.
 		busy, updates := []int{1, 500, 1000}, 0
@@ -77,7 +77,7 @@ func TestKafkaResyncUnderLiveWrites(t *testing.T) {
 
 		r.same("t", "id, n, body")
 		equal(t, r.life(2), []string{"r0", "r0"})
-		for _, gone := range []int{7, 5000} {
+		for _, gone := range []int{5000, 7000} {
 			life := r.life(gone)
 			equal(t, life[len(life)-1], "tombstone")
 		}

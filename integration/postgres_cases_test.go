@@ -145,8 +145,7 @@ func TestLoadWaitsForACommitThatIsLoggedButNotVisible(t *testing.T) {
 
 func (r pgRig) awaitFence() {
 	r.t.Helper()
-	r.await("status to name the blocker", func() bool { return r.status().WaitingOn != nil })
-	contains(r.t, *r.status().WaitingOn, "blocked by transaction")
+	r.awaitWaitingOn("blocked by transaction")
 }
 
 func TestTransactionIsOpenWhileItsTableJoins(t *testing.T) {

@@ -1,20 +1,20 @@
 package integration
 
 import (
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/rowtide/rowtide/internal/testbed"
 )
 
 // closedPort returns an address of this test's own on which nothing listens.
 func closedPort(t *testing.T) string {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
+	address, err := testbed.FreeAddress()
 	must(t, err)
-	must(t, l.Close())
-	return l.Addr().String()
+	return address
 }
 
 func edited(t *testing.T, address string, edit func(*url.URL)) string {

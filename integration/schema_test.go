@@ -70,7 +70,11 @@ func (r pairRig) changeSchemas(when string) {
 	r.fill("arrives", 2)
 
 	if when == "running" {
-		r.await("the tables to be found", func() bool { notes := r.notes(); return notes["arrives"] != "" && notes["moved"] != "" })
+		// These need leave nothing in the log, so catching up does not wait for them.
+		r.await("the tables to be found", func() bool {
+			notes := r.notes()
+			return notes["arrives"] != "" && notes["moved"] != "" && notes["swapped"] != ""
+		})
 		r.catchUp()
 		r.stop(syscall.SIGTERM)
 	} else {

@@ -28,9 +28,9 @@ func (r pairRig) spoil() {
 		return
 	}
 	r.produce(`{"id":2}|`)
-	version := "rowtide.version=" + r.kafka.Records(r.t, r.topic("t"))[0].Headers["rowtide.version"]
-	r.plant(3, "-H", version)
-	r.plant(900, "-H", version)
+	loaded := r.asLoaded()
+	r.plant(3, loaded...)
+	r.plant(900, loaded...)
 }
 
 // churn changes the rows of t from 10 up, until the function that it returns is called.

@@ -66,8 +66,9 @@ func TestTLS(t *testing.T) {
 }
 
 func TestWrongPassword(t *testing.T) {
+	db := testbed.ClickHouse(t)
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
-	for _, right := range urls(testbed.ClickHouse(t)) {
+	for _, right := range urls(db) {
 		wrong := editURL(right, func(u *url.URL) { u.User = url.UserPassword(u.User.Username(), secret) })
 		s := sure(New(wrong))
 		_, err := s.Check(t.Context(), "", nil)

@@ -127,9 +127,9 @@ func TestIdleSlotAdvancesOnlyWhenAcknowledged(t *testing.T) {
 func TestSlotSurvivesBackPressure(t *testing.T) {
 	t.Parallel()
 	f := setUp(t, toasted).choose("t").start()
-	f.connect(f.db.URL + "?wal_sender_timeout=2s")
+	f.connect(f.db.URL + "?wal_sender_timeout=5s")
 	f.follow().exec(`INSERT INTO t SELECT g, 0, repeat('x', 1000) FROM generate_series(1, 20000) g`)
-	time.Sleep(3 * time.Second) // the reader is away for longer than the server's timeout
+	time.Sleep(6 * time.Second) // the reader is away for longer than the server's timeout
 	st.Equal(t, len(f.Drain()[0].Rows), 20000)
 }
 

@@ -195,12 +195,14 @@ func TestRowSecurityFailsTheRead(t *testing.T) {
 
 func TestConnectionLimit(t *testing.T) {
 	f := setUp(t, toasted+`INSERT INTO t VALUES (1); GRANT SELECT ON t TO PUBLIC`).choose("t")
-	role, url := f.db.Role(t, "CONNECTION LIMIT 0")
+	_, url := f.db.Role(t, "CONNECTION LIMIT 0")
 	f.connect(url)
 	_, err := f.Tables(f.Ctx)
 	st.Classified(t, err, change.RateLimit, false)
 
-	f.exec(`ALTER ROLE ` + role + ` CONNECTION LIMIT 1`)
+	// Another role, since the refused process counts against its own until it has ended.
+	_, url = f.db.Role(t, "CONNECTION LIMIT 1")
+	f.connect(url)
 	var waits []func() error
 	for range 8 {
 		waits = append(waits, st.Background(func() error { _, err := f.TryLoad(f.Chosen[0], 1, *st.Boundless()); return err }))
