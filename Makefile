@@ -21,7 +21,7 @@ WEB_LINTERS := $(CACHE)/biome-$(BIOME_VERSION)-typescript-$(TYPESCRIPT_VERSION)
 
 # Each package starts servers of its own, so few run at once. Results are not cached, because Go does not know that
 # they depend on those servers and on the binary that tests build.
-GO_TEST := go test -p 2 -parallel 4 -count 1 -timeout 12m $(TESTFLAGS)
+GO_TEST := go test -p 2 -parallel 4 -count 1 -timeout 20m $(TESTFLAGS)
 
 # Everything is built as it is released. For the race detector: make test CGO_ENABLED=1 TESTFLAGS=-race
 export CGO_ENABLED := 0

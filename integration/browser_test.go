@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 
@@ -64,10 +65,13 @@ func (b browser) shows(selector string) bool {
 	return evaluate[bool](b, "document.querySelector(%q).checkVisibility()", selector)
 }
 
-// press works an element by keyboard.
+// press works an element by keyboard. A page is shown before its scripts listen, so it waits for those too.
 func (b browser) press(selector string) {
 	b.t.Helper()
 	b.see(selector)
+	for evaluate[string](b, "document.readyState") != "complete" {
+		time.Sleep(20 * time.Millisecond)
+	}
 	b.do(chromedp.Focus(chromedp.CSS(selector)), chromedp.KeyEvent("\r"))
 }
 

@@ -156,7 +156,7 @@ func TestAStandbyLogsInToBothServersFirst(t *testing.T) {
 	r.configure("state: " + sharedState(t, testbed.Postgres(t)))
 	r.start()
 	r.catchUp()
-	_, role := testbed.Postgres(t).Role(t, "") // the superuser needs no password
+	_, role := r.db.server.(*testbed.PGDatabase).Role(t, "") // the superuser needs no password
 	r.exits(failed, "run", "--source", edited(t, role, wrongPassword)).says("does not stand by", "password")
 	r.exits(failed, "run", "--sink", edited(t, r.sink, wrongPassword)).says("does not stand by", "password")
 
