@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -121,8 +123,16 @@ func (*Source) ParsePosition(text string) (lsn.Position, error) {
 	return position(uint64(value)), nil
 }
 
+// position is called for every transaction of the log. With one row in each, fmt would take a tenth of rowtide's time.
 func position(value uint64) lsn.Position {
-	return lsn.Position{Value: value, Text: pglogrepl.LSN(value).String()}
+	var buf [len("FFFFFFFF/FFFFFFFF")]byte
+	text := strconv.AppendUint(append(strconv.AppendUint(buf[:0], value>>32, 16), '/'), value&math.MaxUint32, 16)
+	for i, digit := range text {
+		if digit >= 'a' {
+			text[i] = digit - 'a' + 'A'
+		}
+	}
+	return lsn.Position{Value: value, Text: string(text)}
 }
 
 func offset(value uint64, at time.Time) lsn.Offset {

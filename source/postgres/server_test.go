@@ -162,6 +162,11 @@ func TestParsePosition(t *testing.T) {
 	st.Must(t, err)
 	st.Equal(t, p.Value, 1<<32|10)
 	st.Equal(t, p.Text, "1/A")
+	for _, text := range []string{"0/0", "1234567/89ABCDEF", "FFFFFFFF/FFFFFFFF"} {
+		p, err := src.ParsePosition(text)
+		st.Must(t, err)
+		st.Equal(t, p.Text, text)
+	}
 	for _, bad := range []string{"", "12", "1/2/3", "1/100000000", "1/2 "} {
 		_, err := src.ParsePosition(bad)
 		st.Fails(t, err, nil, "write an LSN")
