@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -10,8 +11,15 @@ import (
 
 func TestRowsMoveWhenTheShardsOrTheKeyChange(t *testing.T) {
 	r := newShardedRig(t)
-	r.weigh(1, 1)
 	r.fill("t", 40)
+	// What `check` asks for must be enough for all that follows.
+	r.grants = []string{"GRANT SELECT ON system.clusters"}
+	r.weigh(1, 1)
+	for _, grant := range regexp.MustCompile(`(GRANT .*) TO `).FindAllStringSubmatch(r.try("check").stdout, -1) {
+		r.grants = append(r.grants, grant[1])
+	}
+	r.weigh(1, 1)
+	r.do("check")
 	r.start()
 	r.catchUp()
 	r.weigh(1, 2)

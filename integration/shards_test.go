@@ -15,15 +15,33 @@ import (
 type shardedRig struct {
 	pairRig
 	shards [2]*testbed.CHDatabase
+	// grants are those of rowtide's user, from the next weigh on.
+	grants []string
 }
 
 func newShardedRig(t *testing.T) shardedRig {
 	t.Parallel()
 	first := testbed.OwnClickHouse(t)
-	r := shardedRig{pairRig{postgres: true}, [2]*testbed.CHDatabase{first, testbed.OwnClickHouse(t).Server.Database(first.Name)}}
+	r := shardedRig{pairRig{postgres: true}, [2]*testbed.CHDatabase{first, testbed.OwnClickHouse(t).Server.Database(first.Name)}, manualsGrants(first.Name)}
 	r.db, r.ch = origins["postgres"](t, false), first
-	r.pipeline = newPipeline(t, r.db.url, first.URL+"?cluster=main")
+	sink, err := url.Parse(first.URL + "?cluster=main")
+	must(t, err)
+	sink.User = url.UserPassword(shardUser, shardPassword)
+	r.pipeline = newPipeline(t, r.db.url, sink.String())
 	return r
+}
+
+const shardUser, shardPassword = "writer", "the same on each"
+
+// manualsGrants are those that docs/clickhouse.md lists for shards.
+func manualsGrants(name string) []string {
+	grants := []string{"GRANT SELECT ON system.clusters", "GRANT TABLE ENGINE ON ReplacingMergeTree", "GRANT TABLE ENGINE ON Distributed"}
+	for _, database := range []string{name, name + "_local"} {
+		grants = append(grants, "GRANT CREATE DATABASE, CREATE TABLE, DROP TABLE, CREATE VIEW, DROP VIEW, SELECT, INSERT, "+
+			"ALTER ADD COLUMN, ALTER RENAME COLUMN, ALTER MODIFY COLUMN, ALTER DROP COLUMN, ALTER COMMENT COLUMN, "+
+			"ALTER MODIFY COMMENT, ALTER DELETE, ALTER UPDATE, ALTER MATERIALIZE TTL ON "+database+".*")
+	}
+	return grants
 }
 
 // weigh restarts the servers with a cluster whose shards have these weights.
@@ -35,7 +53,7 @@ func (r shardedRig) weigh(weights ...int) {
 		xml += fmt.Sprintf("<shard><weight>%d</weight><replica><host>127.0.0.1</host><port>%s</port></replica></shard>", weight, u.Port())
 	}
 	for _, db := range r.shards {
-		db.Server.Configure(r.t, `<remote_servers replace="replace"><main>`+xml+"</main></remote_servers>")
+		db.Server.Configure(r.t, `<remote_servers replace="replace"><main>`+xml+"</main></remote_servers>"+testbed.CHUser(shardUser, shardPassword, "", r.grants...))
 	}
 }
 

@@ -98,15 +98,20 @@ func (s *CHServer) Configure(t testing.TB, xml string) {
 // It restarts the server, because chDB has no CREATE USER and reads its users only at start.
 func (db *CHDatabase) User(t testing.TB, password, profile string, grants ...string) (name string, as *CHDatabase) {
 	t.Helper()
+	name = UniqueName("user")
 	s := db.Server
+	s.Configure(t, CHUser(name, password, profile, grants...))
+	return name, newCHServer(url.UserPassword(name, password), s.native.Hostname(), s.native.Port(), s.http.Port()).Database(db.Name)
+}
+
+// CHUser describes a user for Configure, as several servers can then share. The arguments are those of User.
+func CHUser(name, password, profile string, grants ...string) (xml string) {
 	// With no grant at all, a user from a file may do everything.
 	queries := "<query>GRANT USAGE ON *.*</query>"
 	for _, grant := range grants {
 		queries += "<query>" + html.EscapeString(grant) + "</query>"
 	}
-	name = UniqueName("user")
-	s.Configure(t, fmt.Sprintf(`<profiles><%[1]s>%[2]s</%[1]s></profiles><users><%[1]s>
-		<password>%[3]s</password><profile>%[1]s</profile><networks><ip>127.0.0.1</ip></networks><grants>%[4]s</grants>
-		</%[1]s></users>`, name, profile, html.EscapeString(password), queries))
-	return name, newCHServer(url.UserPassword(name, password), s.native.Hostname(), s.native.Port(), s.http.Port()).Database(db.Name)
+	return fmt.Sprintf(`<profiles><%[1]s>%[2]s</%[1]s></profiles><users><%[1]s>
+		<password>%[3]s</password><profile>%[1]s</profile><networks><ip>127.0.0.1</ip></networks><grants replace="replace">%[4]s</grants>
+		</%[1]s></users>`, name, profile, html.EscapeString(password), queries)
 }

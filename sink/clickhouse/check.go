@@ -37,7 +37,7 @@ func (s *Sink) Check(ctx context.Context, _ string, tables []sink.Table) ([]chan
 	if ctx, err = s.Prefetch(ctx); err != nil {
 		return nil, err
 	}
-	c := checker{Sink: s, srv: srv, claimed: map[string]sink.Table{}, granted: map[string]bool{}}
+	c := s.checker(srv)
 	if err := c.cluster(ctx); err != nil {
 		return nil, err
 	}
@@ -72,6 +72,10 @@ type checker struct {
 	later []string
 	// viewless is true once it has warned that views cannot be made.
 	viewless bool
+}
+
+func (s *Sink) checker(srv *server) *checker {
+	return &checker{Sink: s, srv: srv, claimed: map[string]sink.Table{}, granted: map[string]bool{}}
 }
 
 // cluster refuses shards, each of which would get the tables while one gets all the rows.
@@ -180,16 +184,8 @@ func (c *checker) table(ctx context.Context, t sink.Table) error {
 	if err := c.require(ctx, t.ID(), l.privileges(), all, l.table()); err != nil {
 		return err
 	}
-	if l.Append && !c.viewless {
-		missing, err := c.lacking(ctx, []string{"CREATE VIEW", "DROP VIEW"}, all, l.view().table())
-		if err != nil {
-			return err
-		}
-		if c.viewless = len(missing) > 0; c.viewless {
-			lack := c.lack("", missing, all)
-			lack.Warning, lack.Message = true, lack.Message+", so append tables get no view as of a time"
-			c.problems = append(c.problems, lack)
-		}
+	if err := c.viewing(ctx, l); err != nil {
+		return err
 	}
 	if l.rebuilds() {
 		if err := c.require(ctx, t.ID(), l.privileges(), all, p.next.table()); err != nil {

@@ -31,6 +31,31 @@ func (c *checker) rebuilding(ctx context.Context, l *layout, p pair) error {
 	return nil
 }
 
+// viewing warns, once, if an append table cannot have its view.
+func (c *checker) viewing(ctx context.Context, l *layout) error {
+	if !l.Append || c.viewless {
+		return nil
+	}
+	all := sqltext.Name(l.database) + ".*"
+	missing, err := c.lacking(ctx, []string{"CREATE VIEW", "DROP VIEW"}, all, l.view().table())
+	if c.viewless = len(missing) > 0; c.viewless {
+		lack := c.lack("", missing, all)
+		lack.Warning, lack.Message = true, lack.Message+", so append tables get no view as of a time"
+		c.problems = append(c.problems, lack)
+	}
+	return err
+}
+
+// distributing notes what the user lacks to keep Distributed tables in the sink's database. rowtide neither reads nor writes them,
+// but the server asks for SELECT and INSERT in a CREATE OR REPLACE.
+func (c *checker) distributing(ctx context.Context) error {
+	if err := c.require(ctx, "", []string{"TABLE ENGINE"}, "Distributed"); err != nil {
+		return err
+	}
+	needed := []string{"CREATE DATABASE", "CREATE TABLE", "DROP TABLE", "SELECT", "INSERT", "ALTER MODIFY COMMENT"}
+	return c.require(ctx, "", needed, sqltext.Name(c.endpoint.database)+".*")
+}
+
 // laterGrants is one warning for all that rebuilding has noted.
 func (c *checker) laterGrants() []change.Problem {
 	if len(c.later) == 0 {

@@ -87,21 +87,8 @@ func (c *cluster) Check(ctx context.Context, memo string, tables []sink.Table) (
 		if err != nil || s.front == nil {
 			return own, err
 		}
-		ctx, err := s.front.Prefetch(ctx)
-		for i := 0; i < len(tables) && err == nil; i++ {
-			err = all.withFront(ctx, s, tables[i], shared, func(f *front) error {
-				if p := f.obstacle(); p != nil {
-					own = append(own, *p)
-				} else if f.wants.Key == nil && !f.Own() {
-					own = append(own, change.Problem{Table: f.ID(), Warning: true, Message: f.ID() + " is kept on one shard, since its key has no integer, text or UUID"})
-				}
-				return nil
-			})
-			if _, local := change.Classify(err); local {
-				err = nil // a table with no layout, which is among its own problems
-			}
-		}
-		return own, err
+		more, err := all.checkFronts(ctx, s, tables)
+		return append(own, more...), err
 	})
 	seen := map[change.Problem]bool{}
 	for _, p := range slices.Concat(found...) {

@@ -64,6 +64,33 @@ func (all shards) withFront(ctx context.Context, s *shard, t sink.Table, weight 
 	})
 }
 
+// checkFronts lists what stands in the way of one shard's Distributed tables.
+func (all shards) checkFronts(ctx context.Context, s *shard, tables []sink.Table) ([]change.Problem, error) {
+	srv, err := s.front.probe(ctx)
+	if err != nil || checkVersion(srv.version) != nil {
+		return nil, err // the check of the local tables reports a server that is too old
+	}
+	c := s.front.checker(srv)
+	if err := c.distributing(ctx); err != nil {
+		return nil, err
+	}
+	ctx, err = s.front.Prefetch(ctx)
+	for i := 0; i < len(tables) && err == nil; i++ {
+		err = all.withFront(ctx, s, tables[i], shared, func(f *front) error {
+			if p := f.obstacle(); p != nil {
+				c.problems = append(c.problems, *p)
+			} else if f.wants.Key == nil && !f.Own() {
+				c.problems = append(c.problems, change.Problem{Table: f.ID(), Warning: true, Message: f.ID() + " is kept on one shard, since its key has no integer, text or UUID"})
+			}
+			return c.viewing(ctx, f.layout)
+		})
+		if _, local := change.Classify(err); local {
+			err = nil // a table with no layout, which is among the local table's problems
+		}
+	}
+	return c.problems, err
+}
+
 // obstacle returns why the table cannot be readied for a load, or nil.
 func (f *front) obstacle() *change.Problem {
 	if f.foreign != nil || f.has.Shard == 0 || f.fits() || f.Own() || f.Append || f.rebuilds() && !f.Keyless() {
