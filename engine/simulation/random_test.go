@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -58,10 +59,10 @@ func TestRandomFaults(t *testing.T) {
 }
 
 // These have each shown a fault: rows that changed unlogged behind a new shape, a column that came and went between two looks
-// at the catalog, and a write that outlasted its job.
+// at the catalog, a write that outlasted its job, and the wrong advice for a log that was lost just after a pause.
 func TestSeedsThatOnceFailed(t *testing.T) {
 	t.Parallel()
-	for _, seed := range []uint64{550, 992, 3095, 4226} {
+	for _, seed := range []uint64{550, 992, 3095, 4226, 153} {
 		playSeed(t, seed, func(*world) {})
 	}
 }
@@ -154,10 +155,23 @@ func (r *run) keepRunning() {
 	}
 	switch {
 	case r.running != nil:
+		r.resumeIfAdvised()
 	case r.cadence == "sync":
 		r.launch(syncOnce)
 	default:
 		r.start()
+	}
+}
+
+// resumeIfAdvised answers a pipeline that has paused again, since it found no log to continue from.
+func (r *run) resumeIfAdvised() {
+	if _, pausing := r.ends["pause"]; pausing || !r.purged {
+		return
+	}
+	s := r.status()
+	if s.State == "paused" && len(s.Requests) == 0 && s.LastError != nil && strings.Contains(*s.LastError, "run `rowtide resume`") {
+		r.note("resume, since: %s", *s.LastError)
+		r.ask(state.Resume)
 	}
 }
 

@@ -273,7 +273,8 @@ func (c *Core) loseHistory(err error) {
 		c.pause()
 		fallthrough
 	case c.st.Paused:
-		c.st.LastError = withResyncAdvice(err).Error()
+		// A resync would leave it paused.
+		c.st.LastError = err.Error() + "; run `rowtide resume`, which reloads every table"
 	default:
 		c.fail(withResyncAdvice(err))
 	}
